@@ -1,0 +1,41 @@
+"""The errors that topoplug raises on purpose. Each message names the cause and, where there is one, the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TopoplugError(Exception):
+    """Base of every error below."""
+
+
+class InputError(TopoplugError, ValueError):
+    """An argument, option or file cannot be used."""
+
+
+class BudgetError(InputError):
+    """The budget is too small for the method to learn from."""
+
+
+class PluginError(TopoplugError):
+    """A plugin cannot be loaded, or breaks its contract."""
+
+
+class RunStopped(TopoplugError):
+    """A model, agent, scorer or disk failed for good. The journal is intact, so the run can be resumed."""
+
+
+class TeamError(TopoplugError):
+    """A team could not produce an answer."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is not among `known`, and suggest the nearest."""
+    choices = sorted(known)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices) or '(there are none)'}."
+
+
+def brief(error: BaseException) -> str:
+    """One line about somebody else's exception."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
