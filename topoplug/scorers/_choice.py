@@ -1,0 +1,73 @@
+"""Which option a reply picks."""
+
+import operator
+import re
+
+from ._reply import statements, visible
+from ._scorer import comparing
+
+_MARKUP = re.compile(r"[*_`$\"“”「」]|\\boxed")
+_END = r"(?![A-Za-z\d+#]|['/-][A-Za-z]|\.[A-Za-z]\.)"
+_FOLLOWS_A_LABEL = r"(?:is|was|seems|because|since|as|and|or|but|for|with|which|not|fits|matches)\b"
+_LETTER = rf"(?![AI] (?!{_FOLLOWS_A_LABEL})[a-z\d])[A-J]{_END}"
+"""A capital that is not the article or the pronoun."""
+
+_OPENING = re.compile(
+    r"(?i:[\s:,'(\[{<【]|option|choice|letter|clearly|definitely|probably|therefore|thus|most likely|选项|选)*+"
+    rf"(?P<letter>{_LETTER}|[a-j](?=[)\]}}>】'。,]|\.(?![a-z])|\s*$))"
+)
+_ANOTHER = re.compile(
+    rf"[)\]]? ?(?:(?:,? ?(?:or|and|或者?|和|与|、|/|&) ?)\(?{_LETTER}|[,，] ?\(?[A-J](?=[),，.。]|$| and| or))"
+    r"(?!\)? (?:is|are) (?:not|wrong|incorrect))"
+)
+_PICKED = re.compile(
+    r"(?:(?i:\b(?:choose|pick|select|go with|going with|it's|it is|it must be) (?:option |choice )?)"
+    rf"|(?<![不能要])(?:选择|选|選)(?:选项)? ?)\(?(?P<letter>[A-J]){_END}(?! [a-z]{{1,20}}\b(?<!because)(?<!since))"
+    rf"|(?<![A-Za-z\d])(?P<subject>[A-J])\)?(?: is (?:the )?(?:correct|right|best|answer)\b| ?(?:选项|项)?是?正确)"
+)
+_LABEL = re.compile(
+    rf"(?:(?i:\b(?:option|choice)) \(?|选项 ?|(?<![A-Za-z\d])[(\[【](?=[A-J][)\]】])|^(?=[A-J](?:[.):、。]| -| *+$))"
+    rf"|(?:\b(?:is|be|so|therefore,|thus,) |[是为])(?=[A-J](?:[.。]|$)))(?P<letter>[A-J]){_END}",
+    re.M,
+)
+_REJECTED_BEFORE = re.compile(r"(?:not|n't|never|rule out|eliminate|than|不是?|排除) ?$", re.I)
+_REJECTED_AFTER = re.compile(
+    r"[^\n.。]{0,60}?(?:\b(?:is not|isn't|cannot|can't|does not|doesn't|wrong|incorrect)\b|错误|不正确|不对|不符合)"
+)
+
+
+def read_choice(reply: str) -> str | None:
+    """The capital letter, A to J, that `reply` picks. None if it picks none or several."""
+    text = _MARKUP.sub("", visible(reply))
+    for statement in statements(text):
+        if opening := _OPENING.match(statement):
+            return None if _ANOTHER.match(statement, opening.end()) else opening["letter"].upper()
+        if letter := _unstated(statement):
+            return letter
+    bare = _OPENING.match(text)
+    if bare and not text[bare.end() :].strip(" .。)]}>】'!"):
+        return bare["letter"].upper()
+    return _unstated(text)
+
+
+def _unstated(text: str) -> str | None:
+    """The last letter chosen in so many words, or else the only label that is not rejected, or one that leads."""
+    if picks := [match for match in _PICKED.finditer(text) if not _negated(match)]:
+        return None if _ANOTHER.match(text, picks[-1].end()) else picks[-1]["letter"] or picks[-1]["subject"]
+    labels = [
+        match for match in _LABEL.finditer(text) if not _negated(match) and not _REJECTED_AFTER.match(text, match.end())
+    ]
+    if not labels or _ANOTHER.match(text, labels[0].end()):
+        return None
+    first = labels[0]["letter"]
+    rivals = [match for match in labels if match["letter"] != first]
+    alone_on_top = text.partition("\n")[0].strip(" .。()[]") == first
+    leads = labels[0].start() == 0 and not any(text[match.start() - 1] == "\n" for match in rivals)
+    return first if not rivals or alone_on_top or leads else None
+
+
+def _negated(match: re.Match[str]) -> bool:
+    return bool(_REJECTED_BEFORE.search(match.string, max(0, match.start() - 12), match.start()))
+
+
+choice = comparing("choice", read_choice, operator.eq, needs="one letter from A to J", reader="choice")

@@ -1,0 +1,83 @@
+"""Where a reply states its answer.
+
+Patterns that scan a whole reply use bounded or possessive repeats, and everything else looks at a few short
+passages, so that reading takes linear time on any text.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+
+PASSAGE = 400
+"""Characters read after a cue such as "the answer is"."""
+_CUES_TRIED = 16
+
+_THOUGHT = r"(?:think|thinking|thought|reasoning|scratchpad)"
+_THOUGHT_TAG = re.compile(rf"<(/?){_THOUGHT}>", re.I)
+_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code) != "，"} | str.maketrans(
+    {"−": "-", "–": "-", "’": "'", "⁄": "/", "٫": ".", "٬": ",", "٪": "%", "\r": None, "\u200b": None}
+    | dict.fromkeys("\u00a0\u2009\u202f\u3000", " ")
+)
+_LATEX_TEXT = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it)|mbox|boldsymbol) ?\{([^{}]{0,200}+)\}")
+_LATEX_LAYOUT = re.compile(r"\\(?:left|right|displaystyle|q?quad)\b|\\[()\[\]!]|\\(?=[$%])")
+_LATEX_SPACE = re.compile(r"\\[,;: ]")
+
+_IS = r"""[*_"']{0,3} ?(?:[:=]|\b(?:is|was|would be|should be|must be|will be)\b:?|(?=\n))"""
+_ABOUT = r"(?: (?:to|for) (?:the|this|your) (?:question|problem))?"
+_IS_CHINESE = r"\*{0,2} ?(?:应该|应当|应|就)?(?:[是为為选]|:|】):?"
+_FINAL = re.compile(
+    r"(?P<box>\\(?:boxed|fbox) ?\{)|(?P<tag><answer>)|####(?= ?[^\s#]{1,40}+ *+$)"
+    rf"|final answer{_ABOUT}{_IS}|最[终終]答案{_IS_CHINESE}",
+    re.I | re.M,
+)
+_ORDINARY = re.compile(
+    rf"answer{_ABOUT}{_IS}|(?:correct|right|best|my) (?:option|choice){_IS}"
+    rf"|(?:答案|正确选项|正确的选项){_IS_CHINESE}|答:",
+    re.I,
+)
+_DISOWNED = re.compile(
+    r"(?:\b(?:if|whether|unless|suppose|assume|assuming|wrong|incorrect|previous|earlier|tempting|agent \w+'s)"
+    r"(?: that)?(?: the| my)?(?: final)? |如果|假设|若|错误的?)$",
+    re.I,
+)
+
+
+def visible(reply: str) -> str:
+    """The reply without its reasoning, and with plain forms of full-width characters and LaTeX text.
+
+    A block that never closes runs to the end. One that never opens (the chat template opened it) runs from the start.
+    """
+    kept: list[str] = []
+    start, thinking = 0, False
+    for tag in _THOUGHT_TAG.finditer(reply):
+        if not thinking:
+            kept.append(reply[start : tag.start()])
+            if tag[1]:
+                kept.clear()
+        start, thinking = tag.end(), not tag[1]
+    text = "".join(kept) + ("" if thinking else reply[start:])
+    if "\\" in text:
+        text = _LATEX_SPACE.sub(" ", _LATEX_LAYOUT.sub("", _LATEX_TEXT.sub(r"\1", text)))
+    return text.translate(_PLAIN).strip()
+
+
+def statements(text: str) -> Iterator[str]:
+    """What follows each cue for an answer: boxed and final ones first, and within each kind the latest first."""
+    for pattern in (_FINAL, _ORDINARY):
+        for cue in reversed(deque(pattern.finditer(text), maxlen=_CUES_TRIED)):
+            if _DISOWNED.search(text, max(0, cue.start() - 30), cue.start()):
+                continue
+            passage = text[cue.end() : cue.end() + PASSAGE]
+            if cue.lastgroup == "box":
+                yield _up_to_closing_brace(passage).strip()
+            else:
+                yield re.sub(r"^(?:[*_$]*+\s++)++", "", passage.partition("</answer>")[0]).partition("\n")[0]
+
+
+def _up_to_closing_brace(text: str) -> str:
+    depth = 1
+    for brace in re.finditer(r"[{}]", text):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return text[: brace.start()]
+    return text
