@@ -6,9 +6,11 @@ import re
 from ._reply import statements, visible
 from ._scorer import comparing
 
-_MARKUP = re.compile(r"[*_`$\"“”「」]|\\boxed")
+_MARKUP = re.compile(r"[*_`$\"“”「」]")
 _END = r"(?![A-Za-z\d+#]|['/-][A-Za-z]|\.[A-Za-z]\.)"
-_FOLLOWS_A_LABEL = r"(?:is|was|seems|because|since|as|and|or|but|for|with|which|not|fits|matches)\b"
+_FOLLOWS_A_LABEL = (
+    r"(?:is|seems|fits|matches|because|since|given|due|based|as|and|or|but|so|for|with|in|by|if|which|not|here)\b"
+)
 _LETTER = rf"(?![AI] (?!{_FOLLOWS_A_LABEL})[a-z\d])[A-J]{_END}"
 """A capital that is not the article or the pronoun."""
 
@@ -32,17 +34,17 @@ _LABEL = re.compile(
 )
 _REJECTED_BEFORE = re.compile(r"(?:not|n't|never|rule out|eliminate|than|不是?|排除) ?$", re.I)
 _REJECTED_AFTER = re.compile(
-    r"[^\n.。]{0,60}?(?:\b(?:is not|isn't|cannot|can't|does not|doesn't|wrong|incorrect)\b|错误|不正确|不对|不符合)"
+    r"\)? (?:is not|isn't|cannot|can't|does not|doesn't)|.*(?:\b(?:wrong|incorrect)\b|错误|不正确|不对|不符合)", re.I
 )
 
 
 def read_choice(reply: str) -> str | None:
     """The capital letter, A to J, that `reply` picks. None if it picks none or several."""
     text = _MARKUP.sub("", visible(reply))
-    for statement in statements(text):
+    for statement, firm in statements(text):
         if opening := _OPENING.match(statement):
             return None if _ANOTHER.match(statement, opening.end()) else opening["letter"].upper()
-        if letter := _unstated(statement):
+        if firm and (letter := _unstated(statement)):
             return letter
     bare = _OPENING.match(text)
     if bare and not text[bare.end() :].strip(" .。)]}>】'!"):
@@ -51,19 +53,23 @@ def read_choice(reply: str) -> str | None:
 
 
 def _unstated(text: str) -> str | None:
-    """The last letter chosen in so many words, or else the only label that is not rejected, or one that leads."""
+    """The last letter chosen in so many words, or else a label that opens the text, or the only one not rejected."""
     if picks := [match for match in _PICKED.finditer(text) if not _negated(match)]:
         return None if _ANOTHER.match(text, picks[-1].end()) else picks[-1]["letter"] or picks[-1]["subject"]
-    labels = [
-        match for match in _LABEL.finditer(text) if not _negated(match) and not _REJECTED_AFTER.match(text, match.end())
-    ]
+    labels = list(_LABEL.finditer(text))
     if not labels or _ANOTHER.match(text, labels[0].end()):
         return None
-    first = labels[0]["letter"]
-    rivals = [match for match in labels if match["letter"] != first]
-    alone_on_top = text.partition("\n")[0].strip(" .。()[]") == first
-    leads = labels[0].start() == 0 and not any(text[match.start() - 1] == "\n" for match in rivals)
-    return first if not rivals or alone_on_top or leads else None
+    first = labels[0]
+    listed = any(text[label.start() - 1] == "\n" and label["letter"] != first["letter"] for label in labels[1:])
+    if first.start() == 0 and len(first[0]) <= 2 and (not listed or re.match(r".{0,3}\n", text)):
+        return first["letter"]
+    ends = [label.start() for label in labels[1:]] + [len(text)]
+    standing = {
+        label["letter"]
+        for label, end in zip(labels, ends, strict=True)
+        if not _negated(label) and not _REJECTED_AFTER.match(text, label.end(), min(end, label.end() + 80))
+    }
+    return standing.pop() if len(standing) == 1 else None
 
 
 def _negated(match: re.Match[str]) -> bool:

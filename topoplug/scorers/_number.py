@@ -11,11 +11,14 @@ from ._scorer import comparing
 
 _NOISE = re.compile(r"<<[^<>\n]{0,200}+>>|^[#* ]{0,8}+(?:step \d++|\d{1,2}[.)](?= \S))", re.I | re.M)
 _CURRENCY_CODE = re.compile(r"\b(?:USD|EUR|GBP|RMB|CNY|INR|Rs\.?)(?=\d)")
+_POWER_OF_TEN = re.compile(r"10([⁻⁰¹²³⁴-⁹]{1,4})")
+_SUPERSCRIPTS = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
+_DECLINED = re.compile(r"(?:it )?(?:can(?:not|'t) be|unknown|undefined|none|not enough|no solution|无法)", re.I)
 _DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
-_LEAD = re.compile(r"""(?:[\s*_`"'$€£¥₹~≈:(\[{+]|\\boxed|\\approx|about|approximately|exactly|roughly|约)*+""", re.I)
+_LEAD = re.compile(r"""^(?:[\s*_`"'$€£¥₹~≈:(\[{+]|\\boxed|\\approx|about|approximately|exactly|roughly|约)++""", re.I)
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[。\n]")
 _ASIDE = re.compile(r"\([^()]*\)")
-_REASON = re.compile(r"\b(?:because|since|which|given that)\b|因为", re.I)
+_REASON = re.compile(r"\b(?:because|(?<!and )since|given that|which(?! rounds| means| leaves|.*=))\b|因为", re.I)
 _EQUALS = re.compile(r"=|≈|\\approx")
 _SUM = re.compile(r"[^,;，=≈]*?(?:[-+*×÷/^]|\bx\b|\\[a-z]+)[^,;，=≈]*[=≈]")
 _BOLD = re.compile(r"\*\*([^*]+)\*\*")
@@ -40,29 +43,52 @@ def read_number(reply: str) -> str | None:
 
 def _find(reply: str) -> _Number | None:
     text = _CURRENCY_CODE.sub("", _NOISE.sub("", visible(reply))).replace("{,}", ",")
+    text = _POWER_OF_TEN.sub(lambda power: "10^" + power[1].translate(_SUPERSCRIPTS), text)
     for statement in statements(text):
-        statement = _SENTENCE_END.split(statement[_lead(statement) :], maxsplit=1)[0]
-        opening = NUMBER.match(statement)
-        if opening and not _SUM.match(_REASON.split(_ASIDE.sub("", statement))[0]):
+        sentence = _first_sentence(_without_lead(statement.text))
+        opening = NUMBER.match(sentence)
+        if opening and not _SUM.match(_REASON.split(_ASIDE.sub("", sentence))[0]):
             return _read(opening)
-        if not opening and (words := spelled(statement)) and not _DIGIT.search(_ASIDE.sub("", words[1])):
+        if not opening and (words := spelled(sentence)) and not _DIGIT.search(_ASIDE.sub("", words[1])):
             return _Number(words[0])
-        if _DIGIT.search(statement):
-            return _conclusion(statement)
-    first_line = text[:PASSAGE].partition("\n")[0]
-    first_line = first_line[_lead(first_line) :].rstrip(" *_`$.!。")
-    if (words := spelled(first_line)) and not words[1]:
+        if _DECLINED.match(sentence):
+            return None
+        if statement.firm and _DIGIT.search(sentence):
+            return _conclusion(sentence)
+    return _headline(text) or _ending(text)
+
+
+def _headline(text: str) -> _Number | None:
+    """An answer given before its explanation: alone on the first line, or there as the reply's only bold number."""
+    line = text[:PASSAGE].partition("\n")[0]
+    bare = _without_lead(line).rstrip(" *_`$.!。")
+    if (words := spelled(bare)) and not words[1]:
         return _Number(words[0])
-    if last := _DIGIT.search(text[::-1]):
-        end = len(text) - last.start()
-        before = _SENTENCE_END.split(text[max(0, end - PASSAGE) : end])[-1]
-        return _conclusion(before + _SENTENCE_END.split(text[end : end + PASSAGE], maxsplit=1)[0])
+    if match := NUMBER.fullmatch(bare):
+        return _read(match)
+    bold = [part for part in _BOLD.findall(text) if _DIGIT.search(part)]
+    if len(bold) == 1 and f"**{bold[0]}**" in line and text.startswith(line + "\n\n") and "=" not in line:
+        opening = NUMBER.match(_without_lead(bold[0]))
+        return _read(opening) if opening else None
     return None
 
 
-def _lead(text: str) -> int:
-    match = _LEAD.match(text)
-    return match.end() if match else 0
+def _ending(text: str) -> _Number | None:
+    """The conclusion of the last sentence that has a digit."""
+    last = _DIGIT.search(text[::-1])
+    if not last:
+        return None
+    end = len(text) - last.start()
+    before = _SENTENCE_END.split(text[max(0, end - PASSAGE) : end])[-1]
+    return _conclusion(before + _first_sentence(text[end : end + PASSAGE]))
+
+
+def _without_lead(text: str) -> str:
+    return _LEAD.sub("", text)
+
+
+def _first_sentence(text: str) -> str:
+    return _SENTENCE_END.split(text, maxsplit=1)[0]
 
 
 def _conclusion(sentence: str) -> _Number | None:
@@ -76,7 +102,7 @@ def _conclusion(sentence: str) -> _Number | None:
     if not matches:
         return None
     main_ones = [match for match in matches if not _CIRCUMSTANCE.search(result[: match.start()][-12:])]
-    if sums and not re.search(r"\b(?:so|therefore|thus|leaving)\b|所以|因此", result):
+    if sums and not re.search(r"\b(?:so|therefore|thus|leaving|leaves|meaning|means|round\w*)\b|所以|因此", result):
         return _read(matches[0])
     if len(matches) > 1 and re.search(r"\d(?:\** or \W{0,3}|-| ?\+ ?)$", result[: matches[-1].start()]):
         return _read(main_ones[-1]) if main_ones and main_ones[-1] is not matches[-1] else None

@@ -7,6 +7,7 @@ passages, so that reading takes linear time on any text.
 import re
 from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 PASSAGE = 400
 """Characters read after a cue such as "the answer is"."""
@@ -22,24 +23,34 @@ _LATEX_TEXT = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it)|mbox|boldsymb
 _LATEX_LAYOUT = re.compile(r"\\(?:left|right|displaystyle|q?quad)\b|\\[()\[\]!]|\\(?=[$%])")
 _LATEX_SPACE = re.compile(r"\\[,;: ]")
 
-_IS = r"""[*_"']{0,3} ?(?:[:=]|\b(?:is|was|would be|should be|must be|will be)\b:?|(?=\n))"""
+_IS = r"""[*_"']{0,3} ?(?:[:=]|\b(?:is|was|would be|should be|must be|will be)\b:?)"""
 _ABOUT = r"(?: (?:to|for) (?:the|this|your) (?:question|problem))?"
 _IS_CHINESE = r"\*{0,2} ?(?:应该|应当|应|就)?(?:[是为為选]|:|】):?"
 _FINAL = re.compile(
-    r"(?P<box>\\(?:boxed|fbox) ?\{)|(?P<tag><answer>)|####(?= ?[^\s#]{1,40}+ *+$)"
-    rf"|final answer{_ABOUT}{_IS}|最[终終]答案{_IS_CHINESE}",
+    r"(?P<box>\\(?:boxed|fbox) ?\{)|<answer>"
+    r"|####(?= ?[-$]{0,2}\d[\d,./]{0,40}+(?<!\.)(?:$| ?[a-z%]{1,12}$)| ?[A-J]$)"
+    rf"|final answer{_ABOUT}(?:{_IS}|\**+$)|最[终終]答案{_IS_CHINESE}",
     re.I | re.M,
 )
 _ORDINARY = re.compile(
-    rf"answer{_ABOUT}{_IS}|(?:correct|right|best|my) (?:option|choice){_IS}"
+    r"(?:answer|\bans)(?: ?[-.=]> ?| ?[-.] ?| )(?=\(?(?-i:[A-J])(?:\)|\.?$))"
+    rf"|(?:answer|\bans){_ABOUT}{_IS}|^[#* ]{{0,8}}+answer\**+$|(?:correct|right|best|my) (?:option|choice){_IS}"
     rf"|(?:答案|正确选项|正确的选项){_IS_CHINESE}|答:",
-    re.I,
+    re.I | re.M,
 )
 _DISOWNED = re.compile(
     r"(?:\b(?:if|whether|unless|suppose|assume|assuming|wrong|incorrect|previous|earlier|tempting|agent \w+'s)"
     r"(?: that)?(?: the| my)?(?: final)? |如果|假设|若|错误的?)$",
     re.I,
 )
+
+
+class Statement(NamedTuple):
+    """The rest of the line after a cue."""
+
+    text: str
+    firm: bool
+    """False after an early "Answer:", which may head the working and not the result."""
 
 
 def visible(reply: str) -> str:
@@ -58,10 +69,10 @@ def visible(reply: str) -> str:
     text = "".join(kept) + ("" if thinking else reply[start:])
     if "\\" in text:
         text = _LATEX_SPACE.sub(" ", _LATEX_LAYOUT.sub("", _LATEX_TEXT.sub(r"\1", text)))
-    return text.translate(_PLAIN).strip()
+    return re.sub("，(?<=[０-９]，)(?=[０-９]{3})", ",", text).translate(_PLAIN).strip()
 
 
-def statements(text: str) -> Iterator[str]:
+def statements(text: str) -> Iterator[Statement]:
     """What follows each cue for an answer: boxed and final ones first, and within each kind the latest first."""
     for pattern in (_FINAL, _ORDINARY):
         for cue in reversed(deque(pattern.finditer(text), maxlen=_CUES_TRIED)):
@@ -69,9 +80,11 @@ def statements(text: str) -> Iterator[str]:
                 continue
             passage = text[cue.end() : cue.end() + PASSAGE]
             if cue.lastgroup == "box":
-                yield _up_to_closing_brace(passage).strip()
-            else:
-                yield re.sub(r"^(?:[*_$]*+\s++)++", "", passage.partition("</answer>")[0]).partition("\n")[0]
+                yield Statement(_up_to_closing_brace(passage).strip(), firm=True)
+                continue
+            line = re.sub(r"^(?:[*_$]*+\s++)++", "", passage.partition("</answer>")[0]).partition("\n")[0]
+            heading = cue[0].endswith(":") or passage.startswith("\n")
+            yield Statement(line, firm=pattern is _FINAL or not heading or cue.start() > len(text) / 2)
 
 
 def _up_to_closing_brace(text: str) -> str:

@@ -10,15 +10,18 @@ from ._scorer import comparing
 
 _OUTER = " .,;:!?*_`\"'“”‘«»„。，、「」『』《》¿¡…"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_MARKED = "\u0300-\u036f\u0900-\u0963\u0966-\u0eff"  # accents and vowel signs, which \w leaves out
 _TOKEN = re.compile(
-    rf"[{_UNSPACED}]|(?:(?<!\w)-(?=\d))?(?:(?![{_UNSPACED}])[^\W_]|(?<=\d)\.(?=\d)|[^\x00-\xff\w\u2000-\u303f，])++[+#]*+"
+    rf"[{_UNSPACED}]|(?:(?<!\w)-(?=\d))?"
+    rf"(?:[^\W_{_UNSPACED}]|[{_MARKED}]|(?<=\d)\.(?=\d))++[+#]*+"
 )
 
 
 def read_exact(reply: str) -> str | None:
     """The answer that `reply` states, or else all of it, without case, extra spaces or outer punctuation."""
     text = visible(reply)
-    return _normalise(next(filter(_normalise, statements(text)), text)) or " ".join(text.split()) or None
+    stated = (statement.text for statement in statements(text) if _normalise(statement.text))
+    return _normalise(next(stated, text)) or " ".join(text.split()) or None
 
 
 def _normalise(text: str) -> str:
@@ -26,13 +29,13 @@ def _normalise(text: str) -> str:
     text = re.sub(r"\S{1,256}", lambda piece: unicodedata.normalize("NFC", piece[0]), text.casefold())
     text = " ".join(text.split()).rstrip(_OUTER)
     inner = text.lstrip(_OUTER)
-    if text.removesuffix(inner).endswith(".") and not text.removesuffix(inner).endswith(".."):
+    if re.search(r"(?<!\.)\.$", text.removesuffix(inner)[-2:]):
         return "." + inner  # .5 is not 5
     return inner[1:-1] if re.fullmatch(r"\([^(),]+\)", inner) else inner
 
 
 def _tokens(text: str) -> Counter[str] | None:
-    words = _TOKEN.findall(_normalise(visible(text)).replace("'", "").replace(",", ""))
+    words = _TOKEN.findall(re.sub(r"'|(?<=\d),(?=\d{3}\b)", "", _normalise(visible(text))))
     return Counter([word for word in words if word not in ("a", "an", "the")] or words) or None
 
 

@@ -45,7 +45,7 @@ def read_tasks(
     tasks: list[Task] = []
     try:
         columns = Columns(question=question, answer=answer, domain=domain)
-        for record in _records(file, columns, sheet, separator, encoding):
+        for record in _read(file, columns, sheet, separator, encoding):
             tasks.append(columns.task(record))
             check_limit(len(tasks), "tasks")
         if not tasks:
@@ -58,7 +58,7 @@ def read_tasks(
     return tasks
 
 
-def _records(file: Path, columns: Columns, sheet: str | None, separator: str | None, encoding: str) -> Iterator[Record]:
+def _read(file: Path, columns: Columns, sheet: str | None, separator: str | None, encoding: str) -> Iterator[Record]:
     check_limit(file.stat().st_size, "bytes")
     ending = file.suffix.lower()
     if sheet is not None and ending != ".xlsx":
@@ -77,13 +77,14 @@ def _records(file: Path, columns: Columns, sheet: str | None, separator: str | N
 
 
 def _text(file: Path, encoding: str) -> str:
+    advice = "Save it as UTF-8, or set the option `encoding` (such as 'cp1252', 'utf-16' or 'gb18030')."
     try:
-        return file.read_text(encoding).removeprefix("\ufeff")
+        text = file.read_text(encoding)
     except LookupError:
         raise InputError(f"{encoding!r} is not a text encoding.") from None
     except UnicodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else 1
-        raise InputError(
-            f"line {line}: this is not {encoding} text. "
-            "Save the file as UTF-8, or set the option `encoding` (such as 'cp1252', 'utf-16' or 'gb18030')."
-        ) from None
+        raise InputError(f"line {line}: this is not {encoding} text. {advice}") from None
+    if "\0" in text:
+        raise InputError(f"the file has null bytes, so it is damaged or not {encoding} text. {advice}")
+    return text.removeprefix("\ufeff")

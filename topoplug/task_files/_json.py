@@ -28,7 +28,7 @@ def json_records(text: str, columns: Columns) -> Iterator[Record]:
 
 def _values(text: str) -> Iterator[tuple[int, Any]]:
     """Each top-level value, with the line that it starts on."""
-    decoder = json.JSONDecoder(parse_float=TypedFloat, object_pairs_hook=_object, strict=False)
+    decoder = json.JSONDecoder(parse_float=TypedFloat, parse_int=_integer, object_pairs_hook=_object, strict=False)
     line, previous, end = 1, 0, 0
     while start := _VALUE_START.search(text, end):
         line += text.count("\n", previous, start.start())
@@ -43,6 +43,10 @@ def _values(text: str) -> Iterator[tuple[int, Any]]:
         except ValueError as error:
             raise InputError(f"line {line}: {error}") from None
         yield line, value
+
+
+def _integer(text: str) -> float:
+    return TypedFloat(text) if text == "-0" else int(text)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -89,6 +89,8 @@ class Columns:
             problem = error.errors()[0]
             message = problem["msg"].removeprefix("Value error, ").partition("\n")[0]
             raise InputError(f"{record.place}: {problem['loc'][0]}: {message}.") from None
+        except UnicodeEncodeError:
+            raise InputError(f"{record.place}: a \\u escape gives only half of a character.") from None
         except InputError as error:
             raise InputError(f"{record.place}: {error}") from None
 
@@ -97,8 +99,10 @@ class Columns:
         others: dict[str, Any] = {}
         for name, value in record.values.items():
             field = self.field(name)
+            if field in ("metadata", "state") and not isinstance(value, dict | None):
+                field = None
             if field is None or not (record.nested or field in TEXT_FIELDS):
-                others[name] = _plain(value)
+                others[_plain(name)] = _plain(value)
             elif field in fields:
                 raise InputError(f"two columns are named {name!r}.")
             else:
@@ -107,12 +111,13 @@ class Columns:
         if "question" not in fields:
             raise InputError(self.no_question(record.values))
         metadata = fields.pop("metadata", None) or {}
-        if not isinstance(metadata, dict):
-            raise InputError("metadata must be an object.")
         if clash := metadata.keys() & others.keys():
             raise InputError(f"{min(clash)!r} is both a column and a key of the metadata.")
         given = {field: value for field, value in fields.items() if value not in (None, "")}
-        return Task.model_validate({"question": "", **given, "metadata": metadata | others})
+        try:
+            return Task.model_validate({"question": "", **given, "metadata": metadata | others})
+        except (KeyError, TypeError, AttributeError) as error:  # from LangChain, which reads the messages
+            raise InputError(f"conversation: a message is malformed ({brief(error)}).") from None
 
 
 def _fold(name: str) -> str:
@@ -126,16 +131,16 @@ def _as_text(value: object, name: str) -> str | None:
         return None
     if isinstance(value, list | dict | bytes):
         raise InputError(f"{name!r} must be text or a number, not a {type(value).__name__}.")
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value).lower() if isinstance(value, bool) else _plain(str(value))
 
 
 def _plain(value: Any, depth: int = 1) -> Any:
     """`value` in JSON's own types. Dates and the like become text."""
     check_limit(depth, "levels of nesting")
     if isinstance(value, dict):
-        return {key: _plain(item, depth + 1) for key, item in value.items()}
+        return {_plain(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item, depth + 1) for item in value]
     if isinstance(value, float):
         return float(value)
-    return value if isinstance(value, str | int | None) else str(value)
+    return value if isinstance(value, int | None) else str(value).encode().decode()  # refuses lone surrogates

@@ -32,13 +32,15 @@ def csv_records(text: str, columns: Columns, separators: str) -> Iterator[Record
     """Read with whichever of `separators` reveals the best header, or the first of those that tie."""
     csv.field_size_limit(max(csv.field_size_limit(), LIMITS["bytes"]))
 
-    def fit(separator: str) -> int:
-        return _best_header(_csv_rows(text, separator, strict=False), columns)[0]
+    headers = {separator: _best_header(_csv_rows(text, separator, strict=False), columns) for separator in separators}
+
+    def fit(separator: str) -> tuple[int, int]:
+        likeness, header = headers[separator]
+        return likeness, len(header.cells) if header else 0
 
     separator = max(separators, key=fit)
-    _, header = _best_header(_csv_rows(text, separator, strict=False), columns)
     advice = f"Put quotes around cells that contain {separator!r}, or set the option `separator`."
-    return _records(_csv_rows(text, separator, strict=True), header, columns, advice)
+    return _records(_csv_rows(text, separator, strict=True), headers[separator][1], columns, advice)
 
 
 def _csv_rows(text: str, separator: str, *, strict: bool) -> Iterator[_Row]:
@@ -85,7 +87,7 @@ def _sheet_rows(page: Any) -> Iterator[_Row]:
 
 
 def _cell_text(cell: Any) -> str:
-    """A cell as it was typed: its format gives back leading and trailing zeros and the percent sign, but never rounds."""
+    """A cell as it was typed: its format gives back padding zeros and the percent sign, but never rounds."""
     value = cell.value
     if cell.data_type == "e":
         return _ExcelError(value)
@@ -125,6 +127,7 @@ def _records(rows: Iterator[_Row], header: _Row | None, columns: Columns, advice
     while next(rows) != header:
         pass
     size = characters = 0
+    widths: dict[int, str] = {}
     for place, cells in rows:
         size += max(len(cells), len(header.cells))
         characters += sum(map(len, cells))
@@ -132,10 +135,14 @@ def _records(rows: Iterator[_Row], header: _Row | None, columns: Columns, advice
         check_limit(characters, "bytes")
         if cells == header.cells:
             continue
-        if advice and any(cells[last_named + 1 :]):
-            raise InputError(f"{place}: the row has more cells than the header's {last_named + 1}. {advice}")
-        if advice and len(cells) <= needed[-1]:
-            raise InputError(f"{place}: the row ends before the column {names[needed[-1]]!r}.")
+        if advice:
+            # Empty cells past the header are harmless only if every row has them. Otherwise a cell was split.
+            widths.setdefault(max(len(cells), len(header.cells)), place)
+            if any(cells[last_named + 1 :]) or len(widths) > 1:
+                place = widths[max(widths)] if len(widths) > 1 else place
+                raise InputError(f"{place}: the row has more cells than the header's {last_named + 1}. {advice}")
+            if len(cells) <= needed[-1]:
+                raise InputError(f"{place}: the row ends before the column {names[needed[-1]]!r}.")
         cells += [""] * (len(header.cells) - len(cells))
         for index in needed:
             if isinstance(cells[index], _ExcelError):
