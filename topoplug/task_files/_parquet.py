@@ -10,8 +10,8 @@ from ._records import LIMITS, TEXT_FIELDS, Columns, Record, check_limit, library
 
 def parquet_records(file: Path, columns: Columns) -> Iterator[Record]:
     with library_errors("Parquet", "pyarrow"):
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+        import pyarrow as pa  # type: ignore[import-untyped, unused-ignore]
+        import pyarrow.parquet as pq  # type: ignore[import-untyped, unused-ignore]
 
         with pq.ParquetFile(file) as source:
             groups = [source.metadata.row_group(index) for index in range(source.num_row_groups)]

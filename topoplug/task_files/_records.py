@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
@@ -18,6 +19,14 @@ LIMITS = {"bytes": 256 * 2**20, "tasks": 1_000_000, "cells": 20_000_000, "levels
 def check_limit(amount: int, unit: str) -> None:
     if amount > LIMITS[unit]:
         raise InputError(f"the content exceeds the limit of {LIMITS[unit]:,} {unit}.")
+
+
+class Tally(Counter[str]):
+    """Running totals that must stay within the limits."""
+
+    def add(self, amount: int, unit: str) -> None:
+        self[unit] += amount
+        check_limit(self[unit], unit)
 
 
 @contextmanager
@@ -63,10 +72,13 @@ class Columns:
             raise InputError("the options `question`, `answer` and `domain` must name different columns.")
         self._fields = {field: field for field in Task.model_fields if field not in self._unseen} | named
         self._question = options["question"] or "question"
+        self._known: dict[str, str | None] = {}
 
     def field(self, name: str) -> str | None:
         """The field that a column fills. None for metadata."""
-        return self._fields.get(_fold(name))
+        if name not in self._known:
+            self._known[name] = self._fields.get(_fold(name))
+        return self._known[name]
 
     def likeness(self, names: Iterable[str]) -> int:
         """How many fields these columns fill, or 0 if the question is not one of them."""
@@ -102,7 +114,7 @@ class Columns:
             if field in ("metadata", "state") and not isinstance(value, dict | None):
                 field = None
             if field is None or not (record.nested or field in TEXT_FIELDS):
-                others[_plain(name)] = _plain(value)
+                others[name] = _plain(value)
             elif field in fields:
                 raise InputError(f"two columns are named {name!r}.")
             else:
@@ -113,6 +125,7 @@ class Columns:
         metadata = fields.pop("metadata", None) or {}
         if clash := metadata.keys() & others.keys():
             raise InputError(f"{min(clash)!r} is both a column and a key of the metadata.")
+        fields["domain"] = (fields.get("domain") or "").strip()
         given = {field: value for field, value in fields.items() if value not in (None, "")}
         try:
             return Task.model_validate({"question": "", **given, "metadata": metadata | others})

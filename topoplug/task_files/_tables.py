@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 from ..errors import InputError, unknown
-from ._records import LIMITS, TEXT_FIELDS, Columns, Record, check_limit, library_errors
+from ._records import LIMITS, TEXT_FIELDS, Columns, Record, Tally, check_limit, library_errors
 
 _HEADER_WITHIN = 50
 
@@ -60,7 +60,7 @@ def _csv_rows(text: str, separator: str, *, strict: bool) -> Iterator[_Row]:
 
 def excel_records(file: Path, columns: Columns, sheet: str | None) -> Iterator[Record]:
     with library_errors("Excel", "openpyxl"), warnings.catch_warnings():
-        import openpyxl
+        import openpyxl  # type: ignore[import-untyped, unused-ignore]
 
         warnings.filterwarnings("ignore", module="openpyxl")  # about features that it would drop on saving
         with ZipFile(file) as archive:
@@ -69,19 +69,20 @@ def excel_records(file: Path, columns: Columns, sheet: str | None) -> Iterator[R
             pages = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
             if sheet is not None and sheet not in pages:
                 raise InputError(unknown("sheet", str(sheet), pages))
-            headers = {name: _best_header(_sheet_rows(pages[name]), columns) for name in ([sheet] if sheet else pages)}
+            scanned = Tally()
+            headers = {
+                name: _best_header(_sheet_rows(pages[name], scanned), columns) for name in ([sheet] if sheet else pages)
+            }
             names = [name for name, (likeness, _) in headers.items() if likeness] or list(headers)[:1]
             if len(names) > 1:
                 raise InputError(f"the sheets {', '.join(map(repr, names))} hold tasks. Set the option `sheet`.")
-            yield from _records(_sheet_rows(pages[names[0]]), headers[names[0]][1], columns, advice=None)
+            yield from _records(_sheet_rows(pages[names[0]], Tally()), headers[names[0]][1], columns, advice=None)
 
 
-def _sheet_rows(page: Any) -> Iterator[_Row]:
+def _sheet_rows(page: Any, tally: Tally) -> Iterator[_Row]:
     page.reset_dimensions()  # some programs record the wrong size
-    size = 0
     for number, row in enumerate(page.iter_rows(), 1):
-        size += len(row) or 1
-        check_limit(size, "cells")
+        tally.add(len(row) or 1, "cells")
         if any(cells := ["" if cell.value is None else _cell_text(cell) for cell in row]):
             yield _Row(f"sheet {page.title!r}, row {number}", cells)
 
@@ -126,13 +127,11 @@ def _records(rows: Iterator[_Row], header: _Row | None, columns: Columns, advice
     last_named = max(names)
     while next(rows) != header:
         pass
-    size = characters = 0
+    tally = Tally()
     widths: dict[int, str] = {}
     for place, cells in rows:
-        size += max(len(cells), len(header.cells))
-        characters += sum(map(len, cells))
-        check_limit(size, "cells")
-        check_limit(characters, "bytes")
+        tally.add(max(len(cells), len(header.cells)), "cells")
+        tally.add(sum(map(len, cells)), "bytes")
         if cells == header.cells:
             continue
         if advice:
