@@ -128,7 +128,7 @@ class ChatTransformers(BaseChatModel):
     def _chunk(self, piece: Piece | Exception) -> ChatGenerationChunk:
         if isinstance(piece, Exception):
             raise piece
-        message = AIMessageChunk(piece.text)
+        message = AIMessageChunk(content=piece.text)
         if piece.finish_reason is None:
             return ChatGenerationChunk(message=message)
         message.chunk_position = "last"
