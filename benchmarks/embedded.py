@@ -12,6 +12,7 @@ import json
 import random
 import sys
 import time
+import tomllib
 from importlib.resources import files
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -27,7 +28,7 @@ CALLS = 64
 def conversations():
     """Questions to the four desks, worded so that a reply runs to its limit."""
     data = files("topoplug") / "cli" / "helpdesk"
-    agents = json.loads((data / "agents.json").read_text(encoding="utf-8"))
+    agents = tomllib.loads((data / "topoplug.toml").read_text(encoding="utf-8"))["agents"]
     rows = (data / "train.jsonl").read_text(encoding="utf-8").splitlines()[:CALLS]
     return [
         [

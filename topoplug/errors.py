@@ -1,5 +1,7 @@
 """The errors that topoplug raises on purpose. Each message names the cause and, where there is one, the fix."""
 
+import os
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -37,5 +39,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 
 def brief(error: BaseException) -> str:
-    """One line about somebody else's exception."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    """One line about somebody else's exception. Servers echo bad keys, so the environment's are blanked."""
+    text = " ".join(str(error).split())
+    for name, value in os.environ.items():
+        if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper()):
+            text = text.replace(value, f"${name}")
+    return f"{type(error).__name__}: {text[:300]}"

@@ -29,6 +29,18 @@ class Hooks(Protocol):
         """Refine what an evolver learned. `target(options)` is a `Distiller`."""
 
     @hookspec
+    def topoplug_presets(self) -> Iterable[Plugin]:
+        """Name a method with its options. `target(options)` is a method's name and its plugins' options."""
+
+    @hookspec
+    def topoplug_pools(self) -> Iterable[Plugin]:
+        """Ready-made agents. `target(options)` is a list of `Agent`."""
+
+    @hookspec
+    def topoplug_tasksets(self) -> Iterable[Plugin]:
+        """Ready-made tasks. `target(options)` is a list of `Task`."""
+
+    @hookspec
     def topoplug_scorers(self) -> Iterable[Plugin]:
         """Mark replies. `target(reply, task)` is a score from 0 to 1."""
 

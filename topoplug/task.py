@@ -18,6 +18,7 @@ class Task(BaseModel):
         domain: The subject that it belongs to, if known.
         conversation: The turns before the question, in any form that LangChain accepts.
         context: The LangGraph runtime context that the agents' tools need.
+        state: The values of the `shared_keys` that the team will be given when it serves.
         metadata: Anything else for the scorer.
     """
 
@@ -28,6 +29,7 @@ class Task(BaseModel):
     domain: str | None = None
     conversation: Sequence[AnyMessage] = ()
     context: Any = None
+    state: dict[str, Any] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("question")
@@ -56,4 +58,4 @@ class Task(BaseModel):
     def key(self) -> str:
         """Identifies the task in a journal."""
         turns = [(turn.type, turn.content) for turn in self.conversation]
-        return digest(self.question, self.answer, self.domain, turns, self.context, self.metadata)
+        return digest(self.question, self.answer, self.domain, turns, self.context, self.state, self.metadata)

@@ -1,0 +1,64 @@
+"""The graphs that ARG-Designer can generate: blueprints to explore, and a graph's near neighbours."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from topoplug import Decision, Role, Topology, learning
+
+
+@dataclass(frozen=True)
+class GraphSpace:
+    roles: tuple[Role, ...]
+    min_agents: int
+    max_agents: int
+    decision: Literal["sinks", "all"]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [role.name for role in self.roles]
+
+    def graph(self, nodes: Sequence[str], pairs: Iterable[Sequence[int]]) -> Topology:
+        edges = tuple((i, j) for i, j in pairs)
+        read = {i for i, _ in edges} if self.decision == "sinks" else set()
+        decision = Decision.over(node for node in range(len(nodes)) if node not in read)
+        return learning.canonical(Topology(nodes=tuple(nodes), edges=edges, decision=decision), self.names)
+
+    def fits(self, nodes: Sequence[str]) -> bool:
+        repeats = any(role.once and nodes.count(role.name) > 1 for role in self.roles)
+        return self.min_agents <= len(nodes) <= self.max_agents and not repeats
+
+    def holds(self, graph: Topology) -> bool:
+        """Whether the generator can give exactly this graph."""
+        return self.fits(graph.nodes) and self.graph(graph.nodes, graph.edges) == graph
+
+    def blueprint(self, shape: learning.Shape, size: int, rng: np.random.Generator) -> Topology:
+        """A named topology over roles drawn afresh. They repeat only once every role has been drawn."""
+        size = min(max(size, self.min_agents), self.max_agents)
+        repeatable = [role.name for role in self.roles if not role.once]
+        pool = [self.names[at] for at in rng.permutation(len(self.names))]
+        nodes = (pool + [repeatable[at] for at in rng.permutation(len(repeatable))] * size)[:size]
+        return self.graph(nodes, np.argwhere(np.triu(learning.template(shape, len(nodes)).spatial)).tolist())
+
+    def pruned(self, graph: Topology) -> list[Topology]:
+        """The graph without one node, or without one edge."""
+        return [self.graph(nodes, edges) for nodes, edges in _smaller(graph) if self.fits(nodes)]
+
+    def grown(self, graph: Topology) -> list[Topology]:
+        """The graph with one more node, which stands apart, feeds a node or reads the decision's inputs."""
+        new, heard = len(graph.nodes), graph.decision.inputs
+        links = [[], [(node, new) for node in heard], *([(new, node)] for node in range(new))]
+        unused = [name for name in self.names if name not in graph.nodes]
+        bigger = (nodes for name in unused or self.names if self.fits(nodes := [*graph.nodes, name]))
+        return [self.graph(nodes, [*graph.edges, *link]) for nodes in bigger for link in links]
+
+
+def _smaller(graph: Topology) -> Iterator[tuple[Sequence[str], list[tuple[int, int]]]]:
+    for gone in range(len(graph.nodes)):
+        edges = [(i - (i > gone), j - (j > gone)) for i, j in graph.edges if gone not in (i, j)]
+        yield graph.nodes[:gone] + graph.nodes[gone + 1 :], edges
+    for edge in graph.edges:
+        yield graph.nodes, [other for other in graph.edges if other != edge]

@@ -1,0 +1,108 @@
+"""The generator of "Assemble Your Crew: Automatic Multi-agent Communication Topology Design via Autoregressive Graph
+Generation": P(G | q) = Π_i P(role_i | G_<i, q) · Π_{j<i} P(j → i | role_i, G_<i, q), closed by END.
+"""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from topoplug import Options
+from topoplug.learning import Decisions, Walk, mlp
+
+BLOCKED = -1e4  # not −∞, which would turn the padding's zeros into NaN
+SIMILARITY_SCALE = 10.0
+
+
+class Sizes(Options):
+    embedding: int
+    roles: int
+    width: int
+    min_agents: int
+    max_agents: int = Field(le=12)
+    latent: int = 0
+
+
+class Generator(nn.Module):
+    """Buffers: `roles` (R, d), the frozen z_r; `once` (R), the roles that cannot repeat; `centre` (d), the mean query.
+
+    A role's vector is a projection of z_r plus an offset of its own, so a new role needs only its embedding.
+    """
+
+    roles: Tensor
+    once: Tensor
+    centre: Tensor
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.sizes, d, width = sizes, sizes.embedding, sizes.width
+        self.register_buffer("roles", torch.zeros(sizes.roles, d))
+        self.register_buffer("once", torch.zeros(sizes.roles, dtype=torch.bool))
+        self.register_buffer("centre", torch.zeros(d))
+        self.query = nn.Sequential(nn.Linear(d, width), nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width))
+        self.latent = nn.Linear(sizes.latent, width, bias=False) if sizes.latent else None
+        self.role, self.offsets = nn.Linear(d, width), nn.Parameter(torch.zeros(sizes.roles, width))
+        self.end, self.similarity = nn.Parameter(torch.zeros(1, width)), nn.Parameter(torch.ones(()))
+        self.history = nn.GRUCell(width, width)
+        self.node_in, self.node = mlp(width + sizes.max_agents, width, width), nn.GRUCell(width, width)
+        self.node_out, self.key = mlp(width, width, width), mlp(width, width, width)
+        self.edge_start, self.edge_in = mlp(2 * width, width, width), mlp(width + 2, width, width)
+        self.edge, self.edge_out = nn.GRUCell(width, width), mlp(width, width, 1)
+
+    def condition(self, inputs: Tensor) -> Tensor:
+        """f_q, (B, width), from the question's embedding, which an initializer's latent may follow."""
+        f = self.query(inputs[:, : self.sizes.embedding] - self.centre)
+        return f if self.latent is None else f + self.latent(inputs[:, self.sizes.embedding :])
+
+    def walk(
+        self, inputs: Tensor, f: Tensor, *, given: Decisions | None = None, source: torch.Generator | None = None
+    ) -> Walk:
+        """Take every decision in turn: those `given`, or else at random from `source`, or else the likeliest."""
+        sizes, batch, end = self.sizes, len(f), len(self.roles)
+        z = torch.cat([self.role(self.roles) + self.offsets, self.end])
+        keys = self.key(z)
+        fit = (inputs[:, : sizes.embedding] - self.centre) @ (self.roles - self.roles.mean(0)).T
+        fit = nn.functional.pad(SIMILARITY_SCALE * self.similarity * fit, (0, 1))
+        steps = sizes.max_agents + 1 if given is None else given.roles.shape[1]
+        roles = f.new_full((batch, steps), end, dtype=torch.long)
+        role_logits, role_steps = f.new_zeros(batch, steps, end + 1), f.new_zeros(batch, steps)
+        edges, edge_logits, edge_steps = (f.new_zeros(batch, steps, steps) for _ in range(3))
+        a, h, e = torch.zeros_like(f), torch.zeros_like(f), f.new_zeros(batch, sizes.max_agents)
+        going, picked = f.new_ones(batch, dtype=torch.bool), list[Tensor]()
+
+        for i in range(steps):
+            gate = ((a * f).sum(1, keepdim=True) / math.sqrt(sizes.width)).sigmoid()
+            h = self.node(self.node_in(torch.cat([(1 - gate) * a + gate * f, e], 1)), h)
+            logits = (self.node_out(h) @ keys.T + fit).masked_fill(self._blocked(roles[:, :i]), BLOCKED)
+            role = given.roles[:, i] if given else _pick(logits, source)
+            role = role.masked_fill(~going, end)
+            roles[:, i], role_logits[:, i], role_steps[:, i] = role, logits, going
+            going = role != end
+            if not going.any():
+                break
+            own = z[role]
+            k, decided = self.edge_start(torch.cat([h, own], 1)), f.new_zeros(batch, 2)
+            for j in reversed(range(i)):
+                k = self.edge(self.edge_in(torch.cat([picked[j], decided], 1)), k)
+                logit = self.edge_out(k)
+                edge = given.edges[:, i, j] if given else _pick(nn.functional.pad(logit, (1, 0)), source) * going
+                edges[:, i, j], edge_logits[:, i, j], edge_steps[:, i, j] = edge, logit[:, 0], going
+                decided = torch.stack([edge, 1 - edge], 1).to(f)
+            picked.append(own)
+            a = self.history(own, a)
+            e = nn.functional.pad(2 * edges[:, i, :i].flip(1) - 1, (0, sizes.max_agents - i))
+        return Walk(Decisions(roles, edges), role_logits, edge_logits, role_steps, edge_steps)
+
+    def _blocked(self, earlier: Tensor) -> Tensor:
+        """(B, R + 1): a role that cannot repeat, every role at the largest size, and END below the smallest."""
+        size, count = earlier.shape[1], len(self.roles)
+        used = (earlier[..., None] == torch.arange(count, device=earlier.device)).any(1)
+        roles = (used & self.once) | (size >= self.sizes.max_agents)
+        return torch.cat([roles, ~roles.all(1, keepdim=True) & (size < self.sizes.min_agents)], 1)
+
+
+def _pick(logits: Tensor, source: torch.Generator | None) -> Tensor:
+    if source is None:
+        return logits.argmax(1)
+    return torch.multinomial(logits.detach().softmax(1).cpu(), 1, generator=source)[:, 0].to(logits.device)

@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+import topoplug.registry
+from servers import ToyServer
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the networks are tiny, and threads only get in each other's way
+
+
+@pytest.fixture
+def registry():
+    """A registry of the installed plugins that the test may add to."""
+    topoplug.registry.registry.cache_clear()
+    yield topoplug.registry.registry()
+    topoplug.registry.registry.cache_clear()
+
+
+@pytest.fixture
+def server():
+    with ToyServer() as running:
+        yield running

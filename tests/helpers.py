@@ -1,0 +1,54 @@
+import re
+
+import topoplug
+from topoplug import Agent, Budget, Limits
+from topoplug.testing import ScriptedModel, toy_agents, toy_model, toy_tasks
+
+QUICK = Limits(backoff=0)
+QUESTION = {"messages": [("user", "What is it?")]}
+
+
+def agents(*names):
+    return [Agent(name=name, description=f"About {name}.", prompt=f"secret of {name}") for name in names]
+
+
+def speaker(messages):
+    """The agent that a call is to."""
+    system = messages[0].text
+    return system.splitlines()[0].removeprefix("secret of ") if system.startswith("secret of ") else "judge"
+
+
+def heard(messages):
+    return re.findall(r'<reply by="([^"]*)"', messages[-1].text)
+
+
+def saying(**replies):
+    """A model whose agents give these replies, or raise them. The others say who they are."""
+
+    def script(messages):
+        reply = replies.get(speaker(messages), f"{speaker(messages)} speaks here")
+        if isinstance(reply, Exception):
+            raise reply
+        return reply(messages) if callable(reply) else reply
+
+    return ScriptedModel(script=script)
+
+
+def account(state):
+    return state["messages"][-1].response_metadata["topoplug"]
+
+
+def train_toy(method="agentprune", tokens=12_000, model=None, tasks=None, team=None, **settings):
+    settings = {"scorer": "number", "limits": QUICK, "budget": Budget(tokens=tokens)} | settings
+    tasks = toy_tasks() if tasks is None else tasks
+    return topoplug.train(team or toy_agents(), tasks, model=model or toy_model(), method=method, **settings)
+
+
+def measure_toy(designer, team=None):
+    tasks = toy_tasks(40, start=1000)
+    return topoplug.evaluate(designer, team or toy_agents(), tasks, model=toy_model(), scorer="number")
+
+
+def registered(registry, kind, name, target, options=topoplug.Options):
+    hook = topoplug.hookimpl(lambda self: [topoplug.Plugin(name, "For a test.", target, options)])
+    registry.register(type(f"Hooks of {name}", (), {f"topoplug_{kind}s": hook})())

@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import topoplug
+from helpers import train_toy
+from topoplug import InputError, storage
+
+SAMPLED = {"agentprune": {"frozen": False}}  # a designer with weights, and quick to train
+
+
+@pytest.fixture(scope="module")
+def designer():
+    return train_toy(tokens=4000, options=SAMPLED)
+
+
+def edited(**changes):
+    return lambda data: json.dumps(json.loads(data) | changes).encode()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage", "message"),
+    [
+        ("designer.json", lambda data: data[:50], "designer.json is damaged"),
+        ("designer.json", lambda data: b"\xff\xfe", "damaged"),
+        ("designer.json", lambda data: b"[" * 100_000, "damaged"),
+        ("designer.json", lambda data: data + b" " * storage.MAX_JSON_BYTES, "over the limit"),
+        ("designer.json", edited(format=2, novelty=1), "Upgrade topoplug"),
+        ("designer.json", edited(config={}), "damaged"),
+        ("designer.json", edited(plugin="os:system"), "Unknown method"),
+        ("designer.json", edited(weights="../other"), "damaged: weights"),
+        ("designer.json", edited(roles=[{"name": "one"}]), "damaged"),
+        ("*.safetensors", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
+        ("result.json", lambda data: b"{}", "result.json is damaged"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_refused(designer, tmp_path, pattern, damage, message):
+    designer.save(tmp_path)
+    (file,) = tmp_path.glob(pattern)
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(InputError, match=message):
+        topoplug.load(tmp_path)
+
+
+def test_a_missing_designer_is_named(tmp_path):
+    with pytest.raises(InputError, match="holds no designer"):
+        topoplug.load(tmp_path / "nowhere")
+
+
+@pytest.mark.parametrize("survived", range(4))
+def test_a_save_that_dies_at_any_point_leaves_a_whole_designer(designer, tmp_path, monkeypatch, survived):
+    newer, replace, done = train_toy(tokens=4000, seed=1, options=SAMPLED), Path.replace, []
+    designer.save(tmp_path)
+
+    def dying(self, target):
+        if len(done) == survived:
+            raise KeyboardInterrupt
+        done.append(replace(self, target))
+
+    monkeypatch.setattr(Path, "replace", dying)
+    try:
+        newer.save(tmp_path)
+    except KeyboardInterrupt:
+        assert survived < 3
+    loaded = topoplug.load(tmp_path)
+    assert loaded == (designer if survived < 2 else newer)
+    assert loaded.result == [designer.result, designer.result, None, newer.result][survived]
+
+
+def test_saving_again_removes_old_weights_and_nothing_else(designer, tmp_path):
+    (tmp_path / "weights-mine.safetensors").write_text("mine")
+    designer.save(tmp_path)
+    train_toy("chain").save(tmp_path)
+    assert [file.name for file in tmp_path.glob("*.safetensors")] == ["weights-mine.safetensors"]

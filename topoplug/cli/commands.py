@@ -1,0 +1,153 @@
+"""The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import topoplug
+
+from .terminal import complain, progress_bar, say, say_json
+
+app = Typer(
+    help="Learn which agents should work on a question and who should hear whom.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Config = Annotated[Path, Option("--config", "-c", help="A topoplug.toml or pyproject.toml, or its folder.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
+Method = Annotated[str | None, Option(help="Plugin names joined by +.")]
+Tokens = Annotated[int | None, Option("--budget", min=0, help="The most tokens to spend on training.")]
+Seed = Annotated[int | None, Option(min=0, help="Decides every random choice.")]
+Saved = Annotated[Path | None, Option("--designer", help="A saved designer. By default the config's `out`.")]
+Resume = Annotated[bool, Option("--resume", help="Carry on the run that was interrupted.")]
+HERE = Path()
+
+
+def _given(budget: int | None = None, **overrides: Any) -> dict[str, Any]:
+    overrides["budget"] = None if budget is None else topoplug.Budget(tokens=budget)
+    return {name: value for name, value in overrides.items() if value is not None}
+
+
+@app.command()
+def demo(
+    model: Annotated[str | None, Option(help="Another model: provider:name, or a server's URL.")] = None,
+    method: Method = None,
+    budget: Tokens = None,
+    seed: Seed = None,
+    out: Annotated[Path | None, Option(help="Keep the run in this folder, and resume it if it is there.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a help-desk team on a small local model, and test it against the all-to-all team."""
+    from .demo import run_demo, write_help_desk
+
+    with TemporaryDirectory() as folder:
+        write_help_desk(Path(folder))
+        project = topoplug.load_project(folder)
+        if model:
+            project.config = project.config.model_copy(update={"model": type(project.config.model)(name=model)})
+        run_demo(project, as_json, resume=True, **_given(budget, method=method, seed=seed, out=out))
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(help="Where to write it.")] = HERE) -> None:
+    """Write a working project to start from: topoplug.toml, and tasks for training and test."""
+    from .demo import DESK_FILES, write_help_desk
+
+    write_help_desk(folder)
+    say(f"Wrote {', '.join(DESK_FILES)} in {folder.resolve()}.\nPut in your own agents and tasks, then: topoplug train")
+
+
+@app.command()
+def train(
+    config: Config = HERE,
+    method: Method = None,
+    budget: Tokens = None,
+    seed: Seed = None,
+    out: Annotated[Path | None, Option(help="The run's folder.")] = None,
+    resume: Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Train a designer, and save it with its journal."""
+    from . import views
+
+    project = topoplug.load_project(config)
+    try:
+        with progress_bar("Training") as progress:
+            overrides = _given(budget, method=method, seed=seed, out=out)
+            designer = project.train(resume=resume, progress=progress, **overrides)
+    except KeyboardInterrupt:
+        complain("Interrupted. Run the same command with --resume to carry on.")
+        raise Exit(130) from None
+    if as_json:
+        say_json(designer.result)
+    elif designer.result:
+        views.say_result(designer.result)
+        views.say_explanation(designer)
+        say(f"Saved in {out or project.out}. Next: topoplug eval, ask or show.")
+
+
+@app.command("eval")
+def evaluate(
+    config: Config = HERE,
+    designer: Saved = None,
+    tasks: Annotated[Path | None, Option(help="A task file. By default the config's `test`.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a trained designer's accuracy, tokens and time on the test tasks."""
+    project = topoplug.load_project(config)
+    chosen, given = topoplug.load(designer or project.out), topoplug.read_tasks(tasks) if tasks else None
+    with progress_bar("Testing") as progress:
+        evaluation = project.evaluate(chosen, given, progress=progress)
+    (say_json if as_json else say)(evaluation)
+
+
+@app.command()
+def ask(question: str, config: Config = HERE, designer: Saved = None, as_json: Json = False) -> None:
+    """Put one question to the trained team."""
+    project = topoplug.load_project(config)
+    team = project.team(topoplug.load(designer or project.out)).compile()
+    answer = team.invoke({"messages": [("user", question)]})["messages"][-1]
+    account = answer.response_metadata["topoplug"]
+    if as_json:
+        say_json({"answer": answer.text} | account)
+    else:
+        say(answer.text)
+        complain(
+            "\n".join([f"[{', '.join(account['called'])}: {account['tokens']:,} tokens]", *account["failed"].values()])
+        )
+
+
+@app.command()
+def show(
+    designer: Annotated[Path | None, Argument(help="A saved designer. By default the config's `out`.")] = None,
+    config: Config = HERE,
+    question: Annotated[str | None, Option("--question", "-q", help="Show the graph for this question.")] = None,
+    mermaid: Annotated[bool, Option("--mermaid", help="Draw the graphs as Mermaid, in Markdown.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the graphs that a designer learned."""
+    from . import views
+
+    chosen = topoplug.load(designer or topoplug.load_project(config).out)
+    designs = views.designs_of(chosen, question)
+    if as_json:
+        return say_json({"method": chosen.method, "designs": views.designs_json(designs), "result": chosen.result})
+    if chosen.result and question is None and not mermaid:
+        views.say_result(chosen.result)
+        views.say_explanation(chosen)
+    return views.say_designs(designs, mermaid=mermaid)
+
+
+@app.command()
+def plugins(
+    name: Annotated[str | None, Argument(help="Show this plugin's options.")] = None, as_json: Json = False
+) -> None:
+    """List the installed plugins, or one plugin's options."""
+    from .listing import list_plugins
+
+    list_plugins(name, as_json)

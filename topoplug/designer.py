@@ -1,0 +1,129 @@
+"""A trained designer: a policy, with what is needed to serve it and to store it."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from langchain_core.messages import convert_to_messages
+from numpy.typing import NDArray
+
+from . import storage
+from .agent import Role
+from .errors import InputError, TopoplugError, brief
+from .learning.encoder import topical_turn
+from .policy import Adaptable, FixedPolicy, Policy, Stored
+from .records import Result
+from .registry import METHOD_KINDS, registry
+from .topology import Topology
+
+_LANDMARKS = "topoplug.landmarks"
+
+
+@dataclass(frozen=True, eq=False)
+class Designer:
+    """Gives a topology for each question. Two designers are equal when they would be stored alike.
+
+    Attributes:
+        method: How it was trained.
+        roles: The agents that it knows.
+        reader: The name of the reader that its votes and exits use.
+        result: What its training spent and found.
+        landmarks: Embeddings of training questions, which tell a turn that names a topic from one that does not.
+    """
+
+    policy: Policy = field(repr=False)
+    method: str
+    roles: tuple[Role, ...]
+    reader: str | None = None
+    result: Result | None = field(default=None, repr=False)
+    landmarks: NDArray[Any] | None = field(default=None, repr=False)
+
+    @property
+    def encoder(self) -> str | None:
+        return getattr(self.policy, "encoder", None)
+
+    @property
+    def topology(self) -> Topology | None:
+        """The topology for every question, if it does not depend on the question."""
+        return self.policy.topology if isinstance(self.policy, FixedPolicy) else None
+
+    def design(self, question: str | Sequence[Any]) -> Topology:
+        """The team for a question, or for the last turn of a conversation. It calls no language model."""
+        if not isinstance(question, str):
+            question = topical_turn(convert_to_messages(question), self.encoder, self.landmarks)
+        return self.policy.design(question)
+
+    @classmethod
+    def of(cls, given: "Self | Topology", roles: Sequence[Role]) -> Self:
+        """`given` as a designer for these agents, or an error that says how they differ from its own."""
+        if isinstance(given, Topology):
+            return cls(FixedPolicy(given), "fixed", tuple(roles))
+        if not isinstance(given, cls):
+            raise InputError(
+                f"Expected a designer or a topology, not {type(given).__name__}. Use topoplug.load(folder)."
+            )
+        known, now = {role.name: role for role in given.roles}, {role.name: role for role in roles}
+        missing, added = [name for name in known if name not in now], [name for name in now if name not in known]
+        newly_once = any(role.once and not known[name].once for name, role in now.items() if name in known)
+        if not (missing or added or newly_once):
+            return given
+        change = "; ".join(
+            f"{what}: {', '.join(names)}" for what, names in (("missing", missing), ("new", added)) if names
+        )
+        if isinstance(given.policy, Adaptable):
+            if change:
+                warnings.warn(f"The agents changed since training ({change}); matching by description.", stacklevel=3)
+            return replace(given, policy=given.policy.with_roles(roles), roles=tuple(roles))
+        if set(missing) & set(given.topology.nodes if given.topology else known):
+            raise InputError(
+                f"This {given.method} designer was trained with other agents ({change}). "
+                "Restore their names, or train again."
+            )
+        if added:
+            warnings.warn(f"The agents changed since training ({change}); new ones are never called.", stacklevel=3)
+        return given
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write it to `folder`, in place of any designer there."""
+        storage.save(Path(folder), *self._packed(), self.result)
+
+    def _packed(self) -> tuple[storage.DesignerFile, bytes]:
+        stored = self.policy.stored()
+        file = storage.DesignerFile(
+            format=storage.FORMAT,
+            method=self.method,
+            roles=self.roles,
+            reader=self.reader,
+            encoder=self.encoder,
+            plugin=stored.plugin,
+            config=dict(stored.config),
+        )
+        return storage.packed(
+            file, {**stored.arrays, **({} if self.landmarks is None else {_LANDMARKS: self.landmarks})}
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Designer) and self._packed()[0].model_dump_json() == other._packed()[0].model_dump_json()
+        )
+
+
+def load(folder: str | PathLike[str]) -> Designer:
+    """Read a designer that `save`, or `train(out=...)`, wrote. No code in the folder is run."""
+    file, arrays, result = storage.read(Path(folder))
+    stored = Stored(file.plugin, file.config, {name: array for name, array in arrays.items() if name != _LANDMARKS})
+    try:
+        if file.plugin is None:
+            policy: Policy = FixedPolicy(Topology.model_validate(file.config))
+        else:
+            policy = (
+                registry().find(file.plugin, *METHOD_KINDS, what="method").plugin.load().restore(stored, file.roles)
+            )
+    except TopoplugError as error:
+        raise type(error)(f"{folder} cannot be loaded. {error}") from error
+    except Exception as error:
+        raise InputError(f"{Path(folder, storage.DESIGNER_FILE)} is damaged: {brief(error)}") from error
+    return Designer(policy, file.method, file.roles, file.reader, result, arrays.get(_LANDMARKS))

@@ -1,0 +1,73 @@
+"""Graphs as sequences of decisions: the shapes that autoregressive designers and their distillers agree on.
+
+Step i picks node i's role, or END, and then node i's incoming edges. With B graphs, S steps and R roles, END is role R.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from ..topology import Topology
+from .networks import Indices
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """`roles` is (B, S), with END from a graph's last step on. `edges[b, i, j]` is 1 if node i reads node j < i."""
+
+    roles: Tensor
+    edges: Tensor
+
+    @classmethod
+    def of(cls, graphs: Sequence[Topology], names: Sequence[str]) -> Self:
+        """Graphs whose edges all run from earlier nodes to later ones."""
+        steps = 1 + max(len(graph.nodes) for graph in graphs)
+        roles = [[*map(names.index, graph.nodes), *[len(names)] * (steps - len(graph.nodes))] for graph in graphs]
+        edges = torch.zeros(len(graphs), steps, steps)
+        for row, graph in enumerate(graphs):
+            for i, j in graph.edges:
+                edges[row, j, i] = 1
+        return cls(torch.tensor(roles), edges)
+
+    def to(self, device: torch.device) -> "Decisions":
+        return Decisions(self.roles.to(device), self.edges.to(device))
+
+    def __getitem__(self, rows: Tensor | Indices) -> "Decisions":
+        return Decisions(self.roles[rows], self.edges[rows])
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Decisions with the logits that they were taken under: (B, S, R + 1) and (B, S, S).
+
+    `role_steps` (B, S) and `edge_steps` (B, S, S) mark the decisions that belong to a graph; the rest is padding.
+    """
+
+    decisions: Decisions
+    role_logits: Tensor
+    edge_logits: Tensor
+    role_steps: Tensor
+    edge_steps: Tensor
+
+    def role_log_probabilities(self) -> Tensor:
+        """(B, S), with zero for padding."""
+        taken = self.role_logits.log_softmax(-1).gather(-1, self.decisions.roles[..., None])[..., 0]
+        return taken * self.role_steps
+
+    def edge_log_probabilities(self) -> Tensor:
+        """(B, S, S), with zero for padding."""
+        return -self.edge_steps * binary_cross_entropy_with_logits(
+            self.edge_logits, self.decisions.edges, reduction="none"
+        )
+
+    def log_likelihood(self) -> Tensor:
+        """log P(G | q) for each graph: (B)."""
+        return self.role_log_probabilities().sum(1) + self.edge_log_probabilities().sum((1, 2))
+
+    def loss(self, alpha: float) -> Tensor:
+        """α·L_node + (1 − α)·L_edge for each graph: (B)."""
+        return -alpha * self.role_log_probabilities().sum(1) - (1 - alpha) * self.edge_log_probabilities().sum((1, 2))

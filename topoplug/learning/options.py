@@ -1,0 +1,44 @@
+"""Options that several methods share. Importing them does not load torch."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ..plugin import Options
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class RewardOptions(Options):
+    token_cost: float = Field(default=0.01, ge=0)
+    """The score given up for each single agent's worth of tokens that a query costs."""
+
+
+class EdgeOptions(RewardOptions):
+    """For methods that learn edge probabilities by policy gradient."""
+
+    rounds: int | None = Field(default=None, ge=1, le=10)
+    """Rounds of talk. By default the initializer's, or else one."""
+    rule: Literal["judge", "vote"] = "judge"
+    """How the replies that the decision hears become one answer."""
+    steps: int = Field(default=20, ge=1)
+    """Gradient steps. The budget is shared out among them."""
+    batch: int | None = Field(default=None, ge=1)
+    """Queries a step, at most. By default as many as the budget allows."""
+    epochs: int = Field(default=4, ge=1)
+    """Passes over the tasks, at most."""
+    graphs: int = Field(default=4, ge=1)
+    """Graphs drawn for each query."""
+    lr: float = Field(default=0.25, gt=0)
+    baseline: bool = True
+    """Judge each graph against the others for the same query."""
+    local_credit: float = Field(default=1.0, ge=0)
+    """The weight, in an edge's reward, of the score of the reply that it fed into."""
+    edge_start: float = Field(default=0.2, gt=0, lt=1)
+    """The starting probability of an edge between agents."""
+    keep: float = Field(default=0.5, ge=0, le=1)
+    """The least probability of an edge in a frozen graph. At 0 every edge that is still allowed is kept."""
+    token_share: float = Field(default=0.5, gt=0, le=1)
+    """Raise `keep` until a query costs this share of the all-to-all team's tokens, or as much as with no edges."""
+    decision_start: float = Field(default=0.75, gt=0, le=1)
+    """The starting probability of an edge into the decision. At 1 the decision always hears everyone."""

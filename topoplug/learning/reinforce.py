@@ -1,0 +1,95 @@
+"""Policy gradient over edge probabilities: the training loop of every method that learns a fixed team's edges."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from ..records import Outcome
+from ..task import Task
+from ..training.engine import Trial
+from ..training.run import Run
+from .edges import Draw, EdgeSpace, Matrix
+from .options import EdgeOptions
+from .schedule import Batches, call_tokens
+
+
+class EdgeModel(Protocol):
+    """A torch module that gives the logits of the edges in `space`."""
+
+    space: EdgeSpace
+
+    def parameters(self) -> Iterator[torch.nn.Parameter]: ...
+
+    def __call__(self, tasks: Sequence[Task]) -> tuple[Tensor, Tensor]:
+        """The logits, of shape (tasks, slots, slots), and a penalty to add to the loss."""
+
+
+def log_probabilities(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    """b·log p + (1 − b)·log(1 − p) for each edge that a draw chose, and zero elsewhere: (draws, slots, slots)."""
+    edges = torch.as_tensor(np.stack([draw.edges for draw in draws])).to(logits)
+    chosen = torch.as_tensor(np.stack([draw.chosen for draw in draws])).to(logits)
+    return -chosen * binary_cross_entropy_with_logits(logits.expand_as(edges), edges, reduction="none")
+
+
+def centred(values: Matrix) -> Matrix:
+    """Each row less the mean of the other rows. NaN is no value, and a value with no others becomes zero."""
+    counts = np.isfinite(values).sum(0)
+    return np.nan_to_num((counts * values - np.nansum(values, 0)) / np.maximum(counts - 1, 1))
+
+
+def advantages(draws: Sequence[Draw], outcomes: Sequence[Outcome], options: EdgeOptions, unit: float) -> Matrix:
+    """The credit due to the edges into each slot, for the graphs of one query: (draws, slots).
+
+    Every edge shares the team's reward, the score less the price of the tokens. An edge into an agent also earns the
+    score of that agent's own reply, and an edge into the decision the average of the best and the mean reply heard.
+    Edges into an agent that was not called changed nothing, and earn nothing.
+    """
+    team = np.array([[outcome.score - options.token_cost * outcome.tokens / unit] for outcome in outcomes])
+    local = np.full((len(draws), len(draws[0].edges)), np.nan)
+    for row, draw, outcome in zip(local, draws, outcomes, strict=True):
+        row[draw.slots] = outcome.node_scores or 0
+        heard = row[draw.edges[:, -1]]
+        row[-1] = (heard.mean() + heard.max()) / 2
+    centre = centred if options.baseline and len(draws) > 1 else np.nan_to_num
+    return np.isfinite(local) * (centre(team) + options.local_credit * centre(local))
+
+
+def policy_gradient(run: Run, model: EdgeModel, options: EdgeOptions, batches: Batches | None = None) -> Iterator[int]:
+    """Spend what remains of the budget on `options.steps` steps, yielding the number of each when it is done."""
+    optimiser = torch.optim.Adam(model.parameters(), options.lr, betas=(0.5, 0.99))
+    guess = (len(run.roles) + options.graphs) * call_tokens(run)
+    steps = (batches or Batches(run, options.epochs)).steps(options.steps, guess, most=options.batch or math.inf)
+    for step, batch in enumerate(steps, start=1):
+        run.progress(f"step {step} of {options.steps}")
+        logits, penalty = model([task for task, _ in batch])
+        probabilities = logits.detach().sigmoid().cpu().numpy()
+        drawn = [[model.space.sample(p, run.rng) for _ in range(options.graphs)] for p in probabilities]
+        outcomes = iter(
+            run.rollouts(
+                Trial(task, draw.topology, sample, score_nodes=options.local_credit > 0)
+                for (task, sample), draws in zip(batch, drawn, strict=True)
+                for draw in draws
+            )
+        )
+        gains = []
+        for query_logits, draws in zip(logits, drawn, strict=True):
+            kept = [(draw, outcome) for draw in draws if (outcome := next(outcomes))]
+            if len(kept) >= min(2, options.graphs):
+                valid, results = zip(*kept, strict=True)
+                credit = torch.as_tensor(advantages(valid, results, options, call_tokens(run))).to(logits)
+                gains.append((credit[:, None, :] * log_probabilities(query_logits, valid)).sum() / len(valid))
+        if gains:
+            optimiser.zero_grad()
+            (penalty - torch.stack(gains).mean()).backward()
+            optimiser.step()
+        yield step
+
+
+def nuclear_norm(logits: Tensor, allowed: Tensor) -> Tensor:
+    """‖M ⊙ σ(θ)‖*, the sum of the singular values of the allowed edges' probabilities."""
+    return torch.linalg.svdvals(allowed * logits.sigmoid()).sum(-1)

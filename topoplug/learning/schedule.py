@@ -1,0 +1,51 @@
+"""Fits a method's steps to its budget."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+
+from ..task import Task
+from ..topology import Topology
+from ..training.run import Run
+
+FEWEST_QUERIES = 4
+
+
+def call_tokens(run: Run) -> float:
+    """What one agent's call costs, on average, when it reads no other: the unit in which tokens are priced."""
+    return fmean(run.estimate(Topology.single(role.name)) for role in run.roles)
+
+
+class Batches:
+    """Deals out the run's tasks, each with its sample number, which is the number of passes before this one."""
+
+    def __init__(self, run: Run, epochs: int, tasks: int | None = None) -> None:
+        self._run, self._dealt, self._most = run, 0, min(epochs * len(run.tasks), tasks or epochs * len(run.tasks))
+
+    def take(self, count: int) -> list[tuple[Task, int]]:
+        first, tasks = self._dealt, self._run.tasks
+        self._dealt = min(self._most, first + count)
+        return [(tasks[at % len(tasks)], at // len(tasks)) for at in range(first, self._dealt)]
+
+    def steps(
+        self, steps: int, guess: float, *, most: float = math.inf, share: float = 1
+    ) -> Iterator[list[tuple[Task, int]]]:
+        """Up to `steps` batches of at most `most` tasks, which use up the budget or this `share` of the tasks left.
+
+        The caller runs each batch before it asks for the next. A task is taken to cost `guess` tokens at first, then
+        what the last ones did. The first batch is kept small, since a guess can be far too low.
+        """
+        run, cost, end = self._run, None, self._dealt + math.ceil(share * (self._most - self._dealt))
+        needed = max(0, FEWEST_QUERIES - self._dealt)
+        run.require(needed * guess, f"training on {FEWEST_QUERIES} questions")
+        for left in range(steps, 0, -1):
+            before = run.remaining
+            affordable = before / left / (cost or 4 * guess)
+            batch = self.take(min(end - self._dealt, max(1, round(min(affordable, most, (end - self._dealt) / left)))))
+            if not batch or before < (cost or 0):
+                return
+            yield batch
+            paid = max(1.0, (before - run.remaining) / len(batch))
+            if cost is None and len(batch) < min(needed, end):
+                run.require((min(needed, end) - len(batch)) * paid, f"training on {FEWEST_QUERIES} questions")
+            cost = paid if cost is None else (cost + paid) / 2

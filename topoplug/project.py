@@ -1,0 +1,155 @@
+"""A configuration file with its names resolved: what the command line works from, and Python can too."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from pydantic import ValidationError
+
+from .agent import Agent
+from .config import AgentEntry, Config, Named, read_config
+from .designer import Designer, load
+from .errors import InputError, TopoplugError, brief, unknown
+from .models import Model, chat_model
+from .records import Evaluation
+from .registry import registry
+from .runtime.compiler import Graph
+from .runtime.team import create_team
+from .task import Task
+from .task_files import read_tasks
+from .training.evaluation import Subject, evaluate
+from .training.pipeline import train
+from .training.recipe import Recipe
+from .training.scoring import ScoreFunction
+
+
+class Project:
+    """Paths and modules are relative to the file. Each part is resolved when it is first used."""
+
+    def __init__(self, path: Path, config: Config) -> None:
+        self.path, self.config = path, config
+        self.out = path.parent / Path(config.out).expanduser()
+
+    @cached_property
+    def agents(self) -> list[Agent]:
+        pool = [] if self.config.pool is None else self._named("pool", "pool", self.config.pool)
+        return [*pool, *(self._agent(f"agents.{at}", entry) for at, entry in enumerate(self.config.agents))]
+
+    @cached_property
+    def model(self) -> Model:
+        return self._model("model", self.config.model)
+
+    @cached_property
+    def scorer(self) -> ScoreFunction:
+        with self._at("scorer"):
+            name = self.config.scorer
+            return self._imported(name) if ":" in name else registry().load("scorer", name)
+
+    @cached_property
+    def train_tasks(self) -> list[Task]:
+        return self._tasks("train", self.config.train)
+
+    @cached_property
+    def test_tasks(self) -> list[Task]:
+        return self._tasks("test", self.config.test)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that `train` and `evaluate` share."""
+        return {"scorer": self.scorer, "model": self.model, "seed": self.config.seed, "limits": self.config.limits}
+
+    def options(self, method: str) -> dict[str, dict[str, Any]]:
+        """The file's options for this method's plugins. Those for other plugins are checked, and left out."""
+        with self._at("options"):
+            return Recipe.options_for(method, self.config.options)
+
+    def train(self, **overrides: Any) -> Designer:
+        """`topoplug.train` with the file's settings, into its `out` folder."""
+        method = overrides.pop("method", self.config.method)
+        with self._at("method"):
+            Recipe.parse(method)
+        own = {"method": method, "options": self.options(method), "budget": self.config.budget, "out": self.out}
+        return train(self.agents, self.train_tasks, **(own | self.settings | overrides))
+
+    def evaluate(
+        self, designer: Subject | None = None, tasks: list[Task] | None = None, **overrides: Any
+    ) -> Evaluation:
+        """`topoplug.evaluate`, by default of the trained designer on the test tasks."""
+        subject = load(self.out) if designer is None else designer
+        return evaluate(
+            subject, self.agents, self.test_tasks if tasks is None else tasks, **(self.settings | overrides)
+        )
+
+    def team(self, designer: Designer | None = None, **options: Any) -> Graph:
+        """`topoplug.create_team`, by default with the trained designer."""
+        own: dict[str, Any] = {"model": self.model, "limits": self.config.limits}
+        return create_team(self.agents, designer=designer or load(self.out), **(own | options))
+
+    @contextmanager
+    def _at(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"{self.path}: {key}: {problem['msg'].removeprefix('Value error, ')}") from None
+        except TopoplugError as error:
+            raise type(error)(f"{self.path}: {key}: {error}") from error
+
+    def _imported(self, reference: str) -> Any:
+        if (folder := str(self.path.parent.resolve())) not in sys.path:
+            sys.path.insert(0, folder)
+        try:
+            return resolve_name(reference)
+        except Exception as error:
+            raise InputError(f"{reference!r} cannot be imported ({brief(error)}).") from error
+
+    def _named(self, key: str, kind: str, named: Named) -> list[Any]:
+        """What a plugin makes; or what "module:attribute" is, or returns if it is a function."""
+        with self._at(key):
+            if ":" in named.name:
+                found = self._imported(named.name)
+                return list(found(**named.options) if callable(found) else found)
+            return list(registry().make(kind, named.name, named.options))
+
+    def _tasks(self, key: str, source: Named | None) -> list[Task]:
+        if source is None:
+            raise InputError(f'{self.path} names no {key} tasks. Add a line such as: {key} = "{key}.jsonl"')
+        file = self.path.parent / Path(source.name).expanduser()
+        if not file.is_file() and (":" in source.name or not file.suffix):
+            return self._named(key, "taskset", source)
+        with self._at(key):
+            for option in source.options.keys() - (known := set(read_tasks.__kwdefaults__ or ())):
+                raise InputError(unknown("option", option, known))
+            return read_tasks(file, **source.options)
+
+    def _model(self, key: str, named: Named) -> Model:
+        """A name that no provider claims may be "module:attribute"."""
+        module, _, attribute = named.name.partition(":")
+        with self._at(key):
+            if attribute.isidentifier() and module not in registry().names("model") and self._is_module(module):
+                return chat_model(self._imported(named.name))
+            return chat_model(named.name, **named.options)
+
+    def _is_module(self, name: str) -> bool:
+        """Providers such as "openai" are also importable, so only dotted names and the project's own modules count."""
+        return "." in name or any((self.path.parent / f"{name}{end}").exists() for end in (".py", "/__init__.py"))
+
+    def _agent(self, key: str, entry: AgentEntry) -> Agent:
+        model = entry.model and self._model(f"{key}.model", entry.model)
+        with self._at(key):
+            return Agent(
+                **entry.model_dump(include={"name", "description", "prompt", "safe", "version"}),
+                model=model,
+                runnable=self._imported(entry.runnable) if entry.runnable else None,
+                stand_in=self._imported(entry.stand_in) if entry.stand_in else entry.stand_in_prompt,
+            )
+
+
+def load_project(path: str | PathLike[str] = ".") -> Project:
+    """Read a `topoplug.toml`, a `pyproject.toml` with `[tool.topoplug]`, or a folder that holds either."""
+    return Project(*read_config(Path(path)))

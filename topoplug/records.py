@@ -1,0 +1,108 @@
+"""What training and evaluation leave behind."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .plugin import Options
+from .topology import Topology
+from .usage import Usage
+
+
+class Budget(Options):
+    """The most that a run may spend, in input and output tokens together. It is passed by 2% at most."""
+
+    tokens: int = Field(default=250_000, ge=0)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Progress(Record):
+    stage: str
+    spent: int
+    """Tokens."""
+    budget: int | None
+    done: float
+    """The share of the work that is over, from 0 to 1."""
+
+
+class Design(Record):
+    """A topology that a designer gives, and the training questions that it gives it to."""
+
+    topology: Topology
+    share: float
+    domains: dict[str, int]
+    example: str
+
+
+class Result(Record):
+    """How a designer was trained."""
+
+    method: str
+    options: dict[str, dict[str, Any]]
+    seed: int
+    budget: int
+    spent: Usage
+    """Every journalled call."""
+    stages: dict[str, int]
+    """Tokens by plugin."""
+    stopped: Literal["finished", "budget"]
+    """`budget` means that a rollout was refused for want of tokens; `finished`, that the method's schedule ended."""
+    reused_tokens: int
+    """What the rollouts would have cost besides, had no call been reused."""
+    rollouts: int
+    failed_rollouts: int
+    """Voided by the failure of a model, an agent or the scorer. They taught nothing."""
+    lost_calls: int
+    """In flight when the run was killed or stopped. The provider may have billed them; `spent` leaves them out."""
+    seconds: float
+    designs: tuple[Design, ...]
+    diagnostics: dict[str, Any]
+
+
+class Outcome(Record):
+    """One topology's run on one task."""
+
+    task: str
+    """The task's key."""
+    topology: Topology
+    sample: int
+    score: float
+    answer: str
+    tokens: int
+    """Of all its calls, reused or not."""
+    calls: int
+    latency: float
+    """Seconds spent in calls, counting those that run at once as one."""
+    replies: tuple[str | None, ...]
+    """By node. None where the node was not called."""
+    node_tokens: tuple[int, ...]
+    node_scores: tuple[float | None, ...] = ()
+    """Each reply's own score, where it was asked for."""
+
+
+class Evaluation(Record):
+    """How a team did on some tasks. The means are per query, over the queries that did not fail."""
+
+    accuracy: float
+    """The mean score, from 0 to 1."""
+    tokens: float
+    calls: float
+    latency: float
+    seconds: float
+    """The whole evaluation's time over its queries, many of which run at once."""
+    tasks: int
+    failed: int
+    """Queries on which a model, an agent or the scorer failed, or for which the budget did not suffice."""
+    spent: Usage
+    outcomes: tuple[Outcome | None, ...] = Field(repr=False)
+    """By task."""
+
+    def __str__(self) -> str:
+        failed = f" ({self.failed} failed)" if self.failed else ""
+        return (
+            f"{self.accuracy:.1%} on {self.tasks} tasks{failed}; "
+            f"{self.tokens:,.0f} tokens, {self.calls:.1f} calls and {self.seconds:.2f} s a query"
+        )

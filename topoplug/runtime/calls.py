@@ -1,0 +1,156 @@
+"""One call to one speaker, with a deadline, retries and a count of its tokens."""
+
+import random
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import ModelError
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.errors import GraphBubbleUp
+from pydantic import Field
+
+from ..errors import TeamError, TopoplugError, brief
+from ..models import Model, adjusted, setting
+from ..plugin import Options
+from ..usage import Usage, usage_of
+from .effects import Plan, invocation, pause
+from .speakers import Speaker
+
+INNER_TAG = "topoplug:inner"
+LONGEST_RETRY_AFTER = 120.0
+
+
+class Limits(Options):
+    """How models are called."""
+
+    concurrency: int = Field(default=64, ge=1, le=4096)
+    """The most calls at once in training and evaluation."""
+    attempts: int = Field(default=6, ge=1)
+    """Tries of one call, the first included."""
+    backoff: float = Field(default=0.5, ge=0)
+    """Seconds before the second try, at most. The wait doubles with each try."""
+    timeout: float = Field(default=600, gt=0)
+    """Seconds that one try may take."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`node` has `heard` replies, and follows `replica` nodes with its speaker. A `final` reply is the answer."""
+
+    speaker: Speaker
+    messages: list[BaseMessage]
+    state: Mapping[str, Any] = field(default_factory=dict)
+    node: int | None = None
+    heard: int = 0
+    replica: int = 0
+    final: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    message: AIMessage
+    usage: Usage
+    seconds: float
+
+
+class CallFailed(TeamError):
+    """A call gave no reply. `usage` is what it cost all the same."""
+
+    def __init__(self, name: str, cause: BaseException, usage: Usage) -> None:
+        super().__init__(f"{name!r} failed: {brief(cause)}")
+        self.cause, self.usage = cause, usage
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same call might succeed later."""
+    if isinstance(error, ModelError):
+        return error.is_retryable
+    status = getattr(error, "status_code", None)
+    if isinstance(status, int):
+        return status >= 500 or status in (408, 409, 429)
+    return not isinstance(
+        error, TopoplugError | GraphBubbleUp | TypeError | LookupError | AttributeError | NotImplementedError
+    )
+
+
+def _retry_after(error: BaseException) -> float:
+    headers = getattr(getattr(error, "response", None), "headers", {})
+    try:
+        return min(float(headers.get("retry-after", 0)), LONGEST_RETRY_AFTER)
+    except ValueError:  # the header's other form, a date, which model servers do not send
+        return 0
+
+
+class _Meter(BaseCallbackHandler):
+    """Adds up every model call inside a runnable, and notes whether any has streamed a token."""
+
+    run_inline = True
+    ignore_chain = True
+
+    def __init__(self) -> None:
+        self.usages: list[Usage] = []
+        self.streamed = False
+        self._prompts: dict[UUID, list[BaseMessage]] = {}
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **_: Any
+    ) -> None:
+        self._prompts[run_id] = messages[0]
+
+    def on_llm_new_token(self, token: Any, **_: Any) -> None:
+        self.streamed = self.streamed or bool(token)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        first = response.generations[0][0]
+        reply = first.message if isinstance(first, ChatGeneration) else AIMessage(first.text)
+        self.usages.append(usage_of(self._prompts.pop(run_id, ()), reply))
+
+
+class Caller:
+    """Makes the calls of a compiled topology. The rollout engine extends it with reuse and a budget."""
+
+    strict = False
+    """Whether a failed call, an interrupt or a handoff fails the whole graph. When serving, none does."""
+
+    def __init__(self, limits: Limits | None = None) -> None:
+        self.limits = limits or Limits()
+
+    def call(self, request: Request, config: RunnableConfig) -> Plan[Reply]:
+        runnable = request.speaker.runnable
+        if request.replica and (seed := setting(runnable, "seed")) is not None:
+            runnable = adjusted(runnable, seed=seed + request.replica)  # or a repeated role would repeat itself
+        return (yield from self.send(request, runnable, config))
+
+    def send(self, request: Request, runnable: Model, config: RunnableConfig) -> Plan[Reply]:
+        """Call `runnable`, which is the speaker's own or an adjusted copy, until it replies or may not be retried."""
+        speaker, meter = request.speaker, _Meter()
+        is_model = speaker.prompt is not None
+        visible = request.final or not is_model
+        own: RunnableConfig = {"run_name": speaker.role.name, "metadata": {"topoplug_agent": speaker.role.name}}
+        own["tags"] = [TAG_NOSTREAM] if not visible else [] if is_model else [INNER_TAG]
+        config = merge_configs(config, own, {"callbacks": [meter]} if visible else None)
+        for attempt in range(1, self.limits.attempts + 1):
+            started = time.perf_counter()
+            try:
+                given = speaker.input(request.messages, request.state)
+                message = speaker.message((yield invocation(runnable, given, config, self.limits.timeout)))
+                break
+            except Exception as error:
+                if isinstance(error, GraphBubbleUp) and not self.strict:  # an interrupt or a handoff
+                    raise
+                if isinstance(error, TimeoutError) and not str(error):
+                    error.args = (f"no reply within {self.limits.timeout:g} s",)
+                if attempt == self.limits.attempts or speaker.role.once or meter.streamed or not is_transient(error):
+                    raise CallFailed(speaker.role.name, error, sum(meter.usages, Usage())) from error
+                backoff = self.limits.backoff * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1)
+                yield pause(max(backoff, _retry_after(error)))
+        counted = meter.usages or ([usage_of(request.messages, message)] if is_model or message.usage_metadata else [])
+        return Reply(message, sum(counted, Usage()), time.perf_counter() - started)

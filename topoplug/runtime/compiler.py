@@ -1,0 +1,120 @@
+"""From a topology to a `StateGraph` with its real edges."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+
+from ..agent import Agent
+from ..models import Model
+from ..registry import registry
+from ..topology import Topology
+from .calls import Caller, Limits
+from .effects import Step
+from .nodes import Conversation, Input, Nodes, State
+from .speakers import Cast
+from .voting import Reader
+
+Graph = StateGraph[Any, Any, Any, Any]
+Compiled = CompiledStateGraph[Any, Any, Any, Any]
+GRAPHS_KEPT = 256
+FEWEST_POOL_THREADS = 5  # what Python's default thread pool has on one core
+
+
+class _TopologyGraph(StateGraph[Any, Any, Any, Any]):
+    def compile(self, *args: Any, **kwargs: Any) -> Compiled:
+        """Give `invoke` a thread for each agent that could be ready; by default it has only a few more than cores."""
+        graph = super().compile(*args, **kwargs)
+        return (
+            graph.with_config(max_concurrency=32 + len(self.nodes)) if len(self.nodes) > FEWEST_POOL_THREADS else graph
+        )
+
+
+def _node_names(labels: Iterable[str]) -> list[str]:
+    """The labels, changed only where LangGraph reserves a character or a name, or where two would be the same."""
+    names: dict[str, None] = {}
+    for label in labels:
+        name = re.sub(r"[|:]|^__", "_", label)
+        while name in names:
+            name += "'"
+        names[name] = None
+    return list(names)
+
+
+def wire(topology: Topology, cast: Cast, caller: Caller, reader: Reader | None) -> Graph:
+    topology = topology.pruned()
+    cast.check(topology)
+    nodes, parents, stages = Nodes(topology, cast, caller, reader), topology.parents(), topology.stages()
+    closings = [*(f"exit {number + 1}" for number in range(len(topology.exits))), "decision"]
+    names = _node_names([*topology.labels(), *closings])
+    closers = names[len(topology.nodes) :]
+    heard = [*(exit.nodes for exit in topology.exits), topology.decision.inputs]
+
+    graph = _TopologyGraph(State, input_schema=Input, output_schema=Conversation)
+    for node in range(len(topology.nodes)):
+        graph.add_node(names[node], Step(partial(nodes.speak, node)))
+    for exit, closer in zip(topology.exits, closers, strict=False):
+        graph.add_node(closer, partial(nodes.leave, exit, closer))
+    graph.add_node(closers[-1], Step(nodes.decide))
+    graph.add_edge(closers[-1], END)
+
+    for number, stage in enumerate(stages):
+        # Earlier stages are over, so a node waits only for its own stage: no join waits for a skipped parent.
+        waits = {names[node]: parents[node] for node in stage} | {closers[number]: list(heard[number])}
+        first = []
+        for name, sources in waits.items():
+            within = [names[source] for source in sources if source in stage]
+            if within:  # one edge from a list runs its target once, whatever the depths of the sources
+                graph.add_edge(within if len(within) > 1 else within[0], name)
+            else:
+                first.append(name)
+        if number:
+            graph.add_conditional_edges(closers[number - 1], partial(_route, first), [*first, END])
+        else:
+            for name in first:
+                graph.add_edge(START, name)
+    return graph
+
+
+def _route(onward: list[str], state: State) -> list[str] | str:
+    """An answer clears the turn's work, so a gate that left none has answered."""
+    return onward if state["topoplug_said"] else END
+
+
+def load_reader(reader: str | Reader | None) -> Reader | None:
+    return registry().load("reader", reader) if isinstance(reader, str) else reader
+
+
+def compiler(cast: Cast, caller: Caller, reader: Reader | None, **options: Any) -> Callable[[Topology], Compiled]:
+    """A function that compiles a topology with these options, and keeps the `GRAPHS_KEPT` most recently used."""
+    return lru_cache(GRAPHS_KEPT)(lambda topology: wire(topology, cast, caller, reader).compile(**options))
+
+
+def steps_needed(topology: Topology, config: RunnableConfig) -> RunnableConfig:
+    """`config`, with a recursion limit that the longest path fits in."""
+    needed = len(topology.nodes) + len(topology.exits) + 2
+    return config | {"recursion_limit": needed} if config.get("recursion_limit", needed) < needed else config
+
+
+def build_graph(
+    topology: Topology,
+    agents: Iterable[Agent],
+    *,
+    model: str | Model | None = None,
+    reader: str | Reader | None = None,
+    limits: Limits | None = None,
+) -> Graph:
+    """One fixed topology as an uncompiled graph: messages in, one AI message out.
+
+    Args:
+        topology: The calls and their edges.
+        agents: The agents that its nodes name.
+        model: The chat model of the judge, and of prompt agents that have none of their own.
+        reader: Finds the answer in a reply. Votes and exits need one.
+        limits: The deadline and retries of each call.
+    """
+    return wire(topology, Cast(agents, model), Caller(limits), load_reader(reader))

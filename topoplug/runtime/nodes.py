@@ -1,0 +1,167 @@
+"""What the nodes of a compiled topology do: speak, check an exit, decide."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Annotated, Any, NotRequired, TypedDict
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_stream_writer
+from langgraph.errors import ParentCommand
+
+from ..errors import InputError, TeamError
+from ..topology import Exit, Topology
+from ..usage import Usage
+from .boundary import answered, forwarded, merge_messages
+from .calls import Caller, CallFailed, Request
+from .effects import Plan
+from .prompts import briefing
+from .speakers import Cast
+from .voting import Reader, plurality
+
+
+class Said(TypedDict):
+    """One node's work, in plain values that any checkpointer can store. With no `text`, `error` says why."""
+
+    turn: str | None
+    text: str
+    error: str | None
+    usage: dict[str, int]
+    seconds: float
+    message: NotRequired[dict[str, Any]]
+
+
+def _merge_said(old: dict[str, Said], new: dict[str, Said] | None) -> dict[str, Said]:
+    return {} if new is None else old | new
+
+
+class Conversation(TypedDict):
+    messages: Annotated[list[AnyMessage], merge_messages]
+
+
+class Input(Conversation):
+    topoplug_shared: NotRequired[dict[str, Any]]
+
+
+class State(Input):
+    topoplug_said: Annotated[dict[str, Said], _merge_said]
+
+
+class NoAnswer(TeamError):
+    """Nobody whom the decision hears said anything."""
+
+
+class Nodes:
+    """The behaviour of one pruned topology."""
+
+    def __init__(self, topology: Topology, cast: Cast, caller: Caller, reader: Reader | None) -> None:
+        if topology.needs_reader and reader is None:
+            raise InputError("Votes and exits compare answers, so they need a reader, such as reader='number'.")
+        self.topology, self.cast, self.caller = topology, cast, caller
+        self._reader = reader or (lambda reply: None)
+        self._parents, self._labels = topology.parents(), topology.labels()
+        self._written = topology.model_dump_json(exclude_defaults=True)
+        last = topology.decision.inputs[0]
+        self._final = last if topology.decision.rule == "last" and last in topology.stages()[-1] else None
+
+    def speak(self, node: int, state: State, config: RunnableConfig) -> Plan[Any]:
+        request = self._request(node, self._parents[node], state)
+        try:
+            said = yield from self._hear(request, state, config)
+        except ParentCommand as handoff:
+            return forwarded(handoff, state["messages"], config)
+        return {"topoplug_said": {str(node): said}}
+
+    def leave(self, exit: Exit, name: str, state: State, config: RunnableConfig) -> dict[str, Any]:
+        heard = self._spoken(exit.nodes, state)
+        if heard:
+            chosen, votes = self._vote(heard)
+            if votes >= exit.agree:
+                return self._answer(chosen, state, config, name)
+        return {}
+
+    def decide(self, state: State, config: RunnableConfig) -> Plan[Any]:
+        decision = self.topology.decision
+        heard = self._spoken(decision.inputs, state)
+        if not heard:
+            errors = "; ".join(said["error"] for said in self._said(state).values() if said["error"])
+            raise NoAnswer(f"The team has no answer: {errors}")
+        if decision.rule != "judge":
+            return self._answer(self._vote(heard)[0], state, config, decision.rule)
+        verdict = yield from self._hear(self._request(None, heard, state), state, config)
+        if verdict["text"]:
+            return self._answer(verdict, state, config, "judge", verdict)
+        chosen, votes = self._vote(heard)
+        if not votes:
+            raise NoAnswer(f"The team has no answer: {verdict['error']}")
+        return self._answer(chosen, state, config, "vote", verdict)
+
+    def _said(self, state: State) -> dict[int, Said]:
+        """This turn's work. A turn that was interrupted and never resumed may have left some of its own."""
+        turn = state["messages"][-1].id
+        return {int(node): said for node, said in state["topoplug_said"].items() if said["turn"] == turn}
+
+    def _spoken(self, nodes: Iterable[int], state: State) -> dict[int, Said]:
+        said = self._said(state)
+        return {node: said[node] for node in nodes if node in said and said[node]["text"]}
+
+    def _vote(self, heard: dict[int, Said]) -> tuple[Said, int]:
+        voters = list(heard.values())
+        winner, votes = plurality([self._reader(said["text"]) for said in voters])
+        return voters[winner], votes
+
+    def _request(self, node: int | None, parents: Iterable[int], state: State) -> Request:
+        """The call that `node` makes. None is the judge."""
+        if not state["messages"]:
+            raise InputError("A team needs at least one message: invoke it with {'messages': [...]}.")
+        names, speakers = self.topology.nodes, self.cast.speakers
+        speaker = self.cast.judge if node is None else speakers[names[node]]
+        heard = [(speakers[names[parent]].role, said["text"]) for parent, said in self._spoken(parents, state).items()]
+        shared = state.get("topoplug_shared", {})
+        messages = briefing(speaker.prompt, state["messages"], heard, {} if speaker.prompt is None else shared)
+        replica = 0 if node is None else names[:node].count(names[node])
+        return Request(speaker, messages, shared, node, len(heard), replica, final=node in (None, self._final))
+
+    def _hear(self, request: Request, state: State, config: RunnableConfig) -> Plan[Said]:
+        name, announce = request.speaker.role.name, get_stream_writer()
+        said = Said(turn=state["messages"][-1].id, text="", error=None, usage={}, seconds=0.0)
+        announce({"topoplug": "started", "agent": name})
+        try:
+            reply = yield from self.caller.call(request, config)
+        except CallFailed as failure:
+            if self.caller.strict:
+                raise
+            said.update({"error": str(failure), "usage": asdict(failure.usage)})
+        else:
+            said.update({"text": reply.message.text.strip(), "usage": asdict(reply.usage), "seconds": reply.seconds})
+            if not said["text"]:
+                said["error"] = f"{name!r} gave an empty reply; a reasoning model may need a higher token limit"
+            elif request.final:
+                said["message"] = {"content": reply.message.content}
+                if request.speaker.prompt is not None:  # it was streamed under this id, and must not be sent again
+                    said["message"] |= {"id": reply.message.id, "response_metadata": reply.message.response_metadata}
+        announce({"topoplug": "failed" if said["error"] else "finished", "agent": name})
+        return said
+
+    def _answer(
+        self, chosen: Said, state: State, config: RunnableConfig, how: str, verdict: Said | None = None
+    ) -> dict[str, Any]:
+        work = [(self._labels[node], said) for node, said in sorted(self._said(state).items())]
+        work += [("judge", verdict)] if verdict else []
+        usage = sum((Usage(**said["usage"]) for _, said in work), Usage())
+        answer = AIMessage(**chosen.get("message", {"content": chosen["text"]}))
+        answer.id = answer.id or str(uuid4())
+        answer.usage_metadata = usage.metadata()
+        answer.response_metadata = answer.response_metadata | {
+            "topoplug": {
+                "topology": json.loads(self._written),
+                "decided_by": how,
+                "called": [label for label, _ in work],
+                "failed": {label: said["error"] for label, said in work if said["error"]},
+                "tokens": usage.tokens,
+                "calls": usage.calls,
+            }
+        }
+        return {"messages": answered(answer, config), "topoplug_said": None}

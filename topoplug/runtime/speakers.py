@@ -1,0 +1,101 @@
+"""Agents made ready to call: each with its model resolved and its way of taking messages known."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, get_args, get_origin
+
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.prompt_values import ChatPromptValueConcrete, PromptValue
+from langgraph.errors import ParentCommand
+from langgraph.types import Command
+
+from ..agent import Agent, Role, checked
+from ..digests import digest
+from ..errors import InputError, TeamError, unknown
+from ..models import DEFAULT_MODEL, Model, adjusted, chat_model, has_setting, identity, setting
+from ..topology import Topology
+from .prompts import JUDGE_PROMPT
+
+
+@dataclass(frozen=True, eq=False)
+class Speaker:
+    """A chat model with a `prompt`, or a user's runnable with none."""
+
+    role: Role
+    runnable: Model
+    prompt: str | None
+    version: str = ""
+
+    @cached_property
+    def key(self) -> str:
+        """Changes whenever this speaker's replies might."""
+        return digest(self.role.name, self.role.description, self.prompt, self.version, identity(self.runnable))
+
+    @cached_property
+    def _takes_list(self) -> bool:
+        expected = self.runnable.InputType
+        kinds = {get_origin(option) or option for option in (expected, *get_args(expected))}
+        return self.prompt is not None or bool(kinds & {list, Sequence, PromptValue, ChatPromptValueConcrete})
+
+    def input(self, messages: list[BaseMessage], state: Mapping[str, Any]) -> Any:
+        """Chat models and chains typed for a list get one; the rest get a graph's state. Users' code gets copies."""
+        if self.prompt is not None:
+            return messages
+        return deepcopy(messages if self._takes_list else {**state, "messages": messages})
+
+    def message(self, output: Any) -> AIMessage:
+        """The reply in whatever the runnable returned."""
+        if isinstance(output, Command):
+            if output.goto or output.graph:
+                raise ParentCommand(output)
+            output = output.update
+        if isinstance(output, Mapping) and "messages" in output:
+            output = output["messages"]
+        if isinstance(output, list) and output:
+            output = convert_to_messages(output[-1:])[0]
+        if isinstance(output, str):
+            return AIMessage(output)
+        if isinstance(output, AIMessage):
+            return output
+        if isinstance(output, BaseMessage) and output.type == "tool":  # a tool with return_direct
+            return AIMessage(output.content)
+        raise TeamError(f"it returned {type(output).__name__}, not a string, an AI message or {{'messages': [...]}}")
+
+
+class Cast:
+    """The speakers of one team, and its judge."""
+
+    def __init__(self, agents: Iterable[Agent], model: str | Model | None, *, rehearsal: bool = False) -> None:
+        self.agents = checked(agents)
+        self.roles = tuple(agent.role for agent in self.agents)
+        self._model, self._named = DEFAULT_MODEL if model is None else model, cache(chat_model)
+        self.speakers = {
+            agent.name: self._speaker(agent.for_rehearsal() if rehearsal else agent) for agent in self.agents
+        }
+        self.judge = Speaker(Role(name="judge"), self._resolved(None), JUDGE_PROMPT)
+
+    def _speaker(self, agent: Agent) -> Speaker:
+        if agent.runnable is not None:
+            return Speaker(agent.role, agent.runnable, None, agent.version)
+        return Speaker(agent.role, self._resolved(agent.model), agent.prompt or agent.description, agent.version)
+
+    def _resolved(self, model: str | Model | None) -> Model:
+        model = self._model if model is None else model
+        model = self._named(model) if isinstance(model, str) else chat_model(model)
+        if has_setting(model, "stream_usage") and setting(model, "stream_usage") is None:
+            return adjusted(model, stream_usage=True)  # a streamed reply has no token counts unless they are asked for
+        return model
+
+    def check(self, topology: Topology) -> None:
+        once = {role.name for role in self.roles if role.once}
+        for name, count in Counter(topology.nodes).items():
+            if name not in self.speakers:
+                raise InputError(f"The topology cannot be built. {unknown('agent', name, self.speakers)}")
+            if count > 1 and name in once:
+                raise InputError(
+                    f"Agent {name!r} may have side effects, so it may appear only once in a topology. "
+                    "Pass safe=True if it has none."
+                )

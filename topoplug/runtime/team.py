@@ -1,0 +1,126 @@
+"""A designer and its agents as one node of a LangGraph app."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Annotated, Any, TypedDict
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.messages.ai import add_usage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import ParentCommand
+from langgraph.graph import END, START, StateGraph
+
+from ..agent import Agent, Role
+from ..designer import Designer
+from ..errors import InputError
+from ..models import Model
+from ..topology import Topology
+from .boundary import answered, forwarded, merge_messages
+from .calls import Caller, Limits, Request
+from .compiler import Graph, compiler, load_reader, steps_needed
+from .effects import Effect, Plan, Step, invocation
+from .prompts import FORMAT_PROMPT, briefing
+from .speakers import Cast, Speaker
+from .voting import Reader
+
+
+def create_team(
+    agents: Iterable[Agent],
+    *,
+    designer: Designer | Topology,
+    model: str | Model | None = None,
+    response_format: Any = None,
+    input_key: str = "messages",
+    output_key: str = "messages",
+    shared_keys: Sequence[str] = (),
+    reader: str | Reader | None = None,
+    limits: Limits | None = None,
+) -> Graph:
+    """An uncompiled graph that designs a team for each question and runs it: messages in, one AI message out.
+
+    Args:
+        agents: The agents that the designer was trained with.
+        designer: A trained designer, or one topology for every question.
+        model: The chat model of the judge, and of prompt agents that have none of their own.
+        response_format: A schema for `with_structured_output`. The answer is also given in that form, under
+            `structured_response`, at the cost of one more call.
+        input_key: The key of the parent's state that holds the question, as a string or as messages.
+        output_key: The key that gets the answer: `messages` gets an AI message, any other key its text.
+        shared_keys: Keys of the parent's state that the agents may read.
+        reader: Finds the answer in a reply, for votes and exits. By default it is the designer's.
+        limits: The deadline and retries of each call.
+    """
+    cast, caller = Cast(agents, model), Caller(limits)
+    chosen = Designer.of(designer, cast.roles)
+    compiled = compiler(cast, caller, load_reader(reader or chosen.reader))
+    if chosen.topology is not None:
+        compiled(chosen.topology)  # whatever is wrong with it is said now, not at the first question
+    written = [output_key, *(["structured_response"] if response_format is not None else [])]
+    if isinstance(shared_keys, str) or {input_key, *written} & set(shared_keys):
+        raise InputError("shared_keys is a list of state keys other than those that hold the question and the answer.")
+    formatter = None if response_format is None else _formatter(cast.judge.runnable, response_format)
+
+    def work(state: dict[str, Any], config: RunnableConfig) -> Plan[Any]:
+        conversation = _conversation(state.get(input_key), input_key)
+        design = partial(chosen.design, conversation)
+        topology = chosen.topology or (yield Effect(design, partial(asyncio.to_thread, design)))
+        given = {"messages": conversation, "topoplug_shared": {key: state[key] for key in shared_keys if key in state}}
+        try:
+            output = yield invocation(compiled(topology), given, steps_needed(topology, config))
+        except ParentCommand as handoff:
+            return forwarded(handoff, conversation, config)
+        answer: AIMessage = output["messages"][-1]
+        update = {output_key: answered(answer, config) if output_key == "messages" else str(answer.text)}
+        if formatter is not None:
+            update["structured_response"] = yield from _format(formatter, caller, conversation, answer, config)
+        return update
+
+    read = [input_key, *shared_keys]
+    graph: Graph = StateGraph(
+        _schema("TeamState", [*read, *written]),
+        input_schema=_schema("TeamInput", read),
+        output_schema=_schema("TeamOutput", written),
+    )
+    return graph.add_node("team", Step(work)).add_edge(START, "team").add_edge("team", END)
+
+
+_MESSAGES = Annotated[list[Any], merge_messages]
+
+
+def _schema(name: str, keys: Iterable[str]) -> Any:
+    fields = {key: _MESSAGES if key == "messages" else Any for key in keys}
+    return TypedDict(name, fields, total=False)  # type: ignore[operator]
+
+
+def _conversation(given: Any, key: str) -> list[BaseMessage]:
+    if not given:
+        raise InputError(f"The team found no question under {key!r} in its state. Name the right key with input_key.")
+    return [HumanMessage(given)] if isinstance(given, str) else convert_to_messages(given)
+
+
+def _formatter(model: Any, schema: Any) -> Speaker:
+    """A speaker whose message carries the parsed response. A reply that cannot be parsed is retried."""
+
+    def parsed(result: dict[str, Any]) -> AIMessage:
+        if result["parsed"] is None:
+            raise result["parsing_error"] or ValueError("the model gave no structured response")
+        return result["raw"].model_copy(update={"additional_kwargs": {"parsed": result["parsed"]}})
+
+    try:
+        structured = model.with_structured_output(schema, include_raw=True)
+    except (AttributeError, NotImplementedError) as error:
+        raise InputError("response_format needs a model that supports with_structured_output.") from error
+    return Speaker(Role(name="formatter"), structured | parsed, FORMAT_PROMPT)
+
+
+def _format(
+    formatter: Speaker, caller: Caller, conversation: list[BaseMessage], answer: AIMessage, config: RunnableConfig
+) -> Plan[Any]:
+    """The answer in the user's schema. The call's tokens are added to the answer's."""
+    messages = briefing(FORMAT_PROMPT, conversation, [(Role(name="assistant"), answer.text)], {})
+    reply = yield from caller.call(Request(formatter, messages), config)
+    account, usage = answer.response_metadata["topoplug"], reply.usage
+    account.update(tokens=account["tokens"] + usage.tokens, calls=account["calls"] + usage.calls)
+    answer.usage_metadata = add_usage(answer.usage_metadata, usage.metadata())
+    return reply.message.additional_kwargs["parsed"]

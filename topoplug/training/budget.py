@@ -1,0 +1,157 @@
+"""Keeps a run within its budget, in two steps.
+
+The `Ledger` decides which rollouts run. It changes only between waves of rollouts, so a resumed run decides alike.
+The `Gate` decides when each call starts, so that the cap holds even where the ledger's estimates are wrong.
+"""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..models import has_setting, setting
+from ..runtime.calls import Request
+from ..runtime.speakers import Cast, Speaker
+from ..task import Task
+from ..topology import Topology
+from ..usage import Usage, guess_tokens
+from .journal import Charge
+
+SLACK = 0.02
+SHORT_REPLY = 16  # assumed until a reply is seen, so that no budget is refused on a guess
+LONG_REPLY = 2048  # reserved until a few replies are seen
+FEW_CALLS = 4
+QUOTING = 16  # tokens around a quoted reply
+TOKEN_LIMITS = ("max_tokens", "max_output_tokens", "num_predict")
+
+
+class OutOfBudget(Exception):
+    """What is left of the budget does not cover this call."""
+
+
+@dataclass
+class _Mean:
+    total: float = 0.0
+    count: int = 0
+
+    def add(self, value: float) -> None:
+        self.total, self.count = self.total + value, self.count + 1
+
+    def or_else(self, guess: float) -> float:
+        return self.total / self.count if self.count else guess
+
+
+class Ledger:
+    """What the rollouts so far have cost, each distinct call counted once, and what others would."""
+
+    def __init__(self, cast: Cast, tasks: Iterable[Task]) -> None:
+        self.spent = self.reused = 0
+        self._cast = cast
+        lengths = [guess_tokens(task.question, *(turn.text for turn in task.conversation)) for task in tasks]
+        self._question = sum(lengths) / max(1, len(lengths))
+        self._paid: set[str] = set()
+        self._alone: defaultdict[str | None, _Mean] = defaultdict(_Mean)  # a call's tokens, less what it read
+        self._reply = _Mean()
+
+    def enter(self, charges: Iterable[Charge]) -> None:
+        for charge in charges:
+            if charge.key in self._paid:
+                self.reused += charge.tokens
+                continue
+            self._paid.add(charge.key)
+            self.spent += charge.tokens
+            if charge.heard is not None:
+                self._reply.add(charge.output_tokens)
+                self._alone[charge.speaker].add(max(charge.output_tokens, charge.tokens - charge.heard * self._quote))
+
+    @property
+    def _quote(self) -> float:
+        return QUOTING + self._reply.or_else(SHORT_REPLY)
+
+    def _calls(self, topology: Topology) -> list[tuple[str | None, int]]:
+        parents = topology.parents()
+        calls: list[tuple[str | None, int]] = [(topology.nodes[node], len(parents[node])) for node in topology.live()]
+        return calls + ([(None, len(topology.decision.inputs))] if topology.decision.rule == "judge" else [])
+
+    def estimate(self, topology: Topology) -> float:
+        """The tokens of one rollout, if it reuses no call and takes no exit."""
+        total = 0.0
+        for name, heard in self._calls(topology):
+            speaker = self._cast.judge if name is None else self._cast.speakers[name]
+            guess = 0.7 * (guess_tokens(speaker.prompt or "") + self._question) + self._reply.or_else(SHORT_REPLY)
+            total += self._alone[name].or_else(guess) + heard * self._quote
+        return total
+
+    def margin(self, topology: Topology) -> float:
+        """How many times its estimate is set aside for a rollout that runs beside others."""
+        if not self._reply.count:
+            return 16.0
+        return 1.5 if all(self._alone[name].count for name, _ in self._calls(topology)) else 3.0
+
+
+@dataclass
+class _Worst:
+    """The worst seen of one speaker: its longest reply, and its largest input against the guess from the text."""
+
+    calls: int = 0
+    output: int = 0
+    input_ratio: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Ticket:
+    """Leave to make a call. `limit` is the model setting, if any, that cuts its reply to what the budget has left."""
+
+    speaker: Speaker
+    guess: int
+    reserved: float
+    limit: dict[str, int]
+
+
+class Gate:
+    """Admits calls in turn, while a slot is free and the worst that they could all cost fits under the cap."""
+
+    def __init__(self, budget: float, paid: int, concurrency: int) -> None:
+        self._room = budget * (1 + SLACK) - paid
+        self._concurrency = concurrency
+        self._open: list[Ticket] = []
+        self._worst: defaultdict[Speaker, _Worst] = defaultdict(_Worst)
+        self._turn, self._freed = asyncio.Lock(), asyncio.Event()
+
+    def _bounds(self, speaker: Speaker, guess: int) -> tuple[float, float]:
+        """The most input and output tokens that a call should take."""
+        worst = self._worst[speaker]
+        stated = next((limit for name in TOKEN_LIMITS if (limit := setting(speaker.runnable, name) or 0) > 0), None)
+        unstated = max(2 * worst.output, LONG_REPLY if worst.calls < FEW_CALLS else 0)
+        ratio = worst.input_ratio * (1.1 if speaker.prompt is not None else 2) if worst.calls else 1.5
+        return guess * ratio, stated or unstated
+
+    async def admit(self, request: Request) -> Ticket:
+        speaker, guess = request.speaker, guess_tokens(*(message.text for message in request.messages))
+        async with self._turn:
+            while True:
+                prompt, reply = self._bounds(speaker, guess)
+                fits = prompt + reply <= self._room - sum(ticket.reserved for ticket in self._open)
+                if not self._open or (fits and len(self._open) < self._concurrency):
+                    break
+                self._freed.clear()
+                await self._freed.wait()
+            limit = {}
+            if not fits:
+                left = math.floor(self._room - prompt)
+                limit = {name: left for name in TOKEN_LIMITS if has_setting(speaker.runnable, name)}
+                if left < max(SHORT_REPLY, 0 if limit else self._worst[speaker].output):
+                    raise OutOfBudget
+            self._open.append(Ticket(speaker, guess, prompt + reply, limit))
+            return self._open[-1]
+
+    def settle(self, ticket: Ticket, usage: Usage) -> None:
+        self._open.remove(ticket)
+        self._room -= usage.tokens
+        self._freed.set()
+        if usage.calls:
+            worst = self._worst[ticket.speaker]
+            worst.calls += 1
+            worst.output = max(worst.output, usage.output_tokens)
+            worst.input_ratio = max(worst.input_ratio, usage.input_tokens / ticket.guess)

@@ -1,0 +1,56 @@
+"""Tells a failure that voids one rollout from one that should stop the run."""
+
+from collections import defaultdict
+
+from langchain_core.exceptions import (
+    ContextOverflowError,
+    ModelAuthenticationError,
+    ModelConnectionError,
+    ModelNotFoundError,
+    ModelPermissionDeniedError,
+)
+
+from ..errors import RunStopped, brief
+from ..runtime.calls import is_transient
+
+TASKS_IN_A_ROW = 8
+OUTAGES_IN_A_ROW = 2
+
+
+class Health:
+    """Counts failures since the last success: of each agent, the judge and the scorer, and of the provider."""
+
+    def __init__(self) -> None:
+        self._failing: defaultdict[str, set[str]] = defaultdict(set)
+        self._outages = 0
+
+    @property
+    def suspect_tasks(self) -> set[str]:
+        """The keys of the tasks on which somebody failed who has not succeeded since."""
+        return set().union(*self._failing.values())
+
+    def succeeded(self, who: str, *, call: bool = True) -> None:
+        self._failing.pop(who, None)
+        self._outages = 0 if call else self._outages
+
+    def failed(self, who: str, task: str, error: BaseException, *, retried: bool = False) -> None:
+        """Raise `RunStopped` if going on would only fail again. `retried` says that a model was given every try."""
+        status = getattr(error, "status_code", None)
+        if isinstance(error, ModelAuthenticationError | ModelPermissionDeniedError) or status in (401, 403):
+            raise _stopped(f"The provider rejected the key for {who}", error)
+        if isinstance(error, ModelNotFoundError) or status == 404:
+            raise _stopped(f"The model of {who} was not found", error)
+        if isinstance(error, ModelConnectionError | ConnectionError):
+            raise _stopped(f"The server of {who} cannot be reached", error)
+        if isinstance(error, ContextOverflowError) or "context length" in str(error):
+            return  # says something of the topology, and nothing of the provider
+        self._failing[who].add(task)
+        self._outages += retried and is_transient(error)
+        if len(self._failing[who]) >= TASKS_IN_A_ROW or self._outages >= OUTAGES_IN_A_ROW:
+            raise _stopped(f"Calls to {who} keep failing", error)
+
+
+def _stopped(what: str, error: BaseException) -> RunStopped:
+    stop = RunStopped(f"{what} ({brief(error)}). Nothing was counted as a wrong answer; fix the cause and resume.")
+    stop.__cause__ = error
+    return stop

@@ -1,0 +1,71 @@
+"""Joins a method, which is plain blocking code, to the event loop on which its rollouts run."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ..runtime.effects import in_thread
+
+T = TypeVar("T")
+
+
+class Host:
+    """`threaded` says that the loop is ours and short-lived, so models must be called through their blocking API."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, *, threaded: bool) -> None:
+        self.threaded = threaded
+        self._loop = loop
+        self._cancelled = False
+        self._task: asyncio.Task[Any] | None = None
+
+    def check(self) -> None:
+        if self._cancelled:
+            raise asyncio.CancelledError
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+
+    def wait(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run `work` on the loop. On Ctrl-C it is cancelled, and has unwound by the time that the interrupt goes on."""
+
+        async def tracked() -> T:
+            self.check()
+            self._task = asyncio.current_task()
+            return await work()
+
+        self.check()
+        future = asyncio.run_coroutine_threadsafe(tracked(), self._loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            self.cancel()
+            with suppress(Exception):
+                future.result(timeout=5)
+            raise
+
+
+def run_blocking(job: Callable[[Host], T]) -> T:
+    """Do `job` in this thread, with a loop in another. A loop that is already running here is left alone."""
+    loop = asyncio.new_event_loop()
+    running = in_thread(loop.run_forever)
+    try:
+        return job(Host(loop, threaded=True))
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        running.result()
+        loop.close()
+
+
+async def run_awaited(job: Callable[[Host], T]) -> T:
+    """Do `job` in another thread, with this loop, which stays free while the method computes."""
+    host = Host(asyncio.get_running_loop(), threaded=False)
+    done = asyncio.wrap_future(in_thread(lambda: job(host)))
+    try:
+        return await asyncio.shield(done)
+    except asyncio.CancelledError:
+        host.cancel()
+        with suppress(BaseException):
+            await done  # until the journal is closed and its folder unlocked
+        raise

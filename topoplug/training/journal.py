@@ -1,0 +1,179 @@
+"""Every call and rollout of a run, in SQLite, written as it happens."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from langchain_core.messages import AIMessage
+from pydantic_core import to_json
+
+from ..errors import InputError, RunStopped
+from ..records import Outcome, Record
+from ..runtime.calls import Reply
+from ..storage import DESIGNER_FILE, FORMAT, Versioned, read_versioned, write_json
+from ..task import Task
+from ..usage import Usage
+
+JOURNAL_FILE, MANIFEST_FILE = "journal.sqlite", "run.json"
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS calls (
+    key TEXT PRIMARY KEY, speaker TEXT, reply TEXT, seconds REAL,
+    input_tokens INTEGER, output_tokens INTEGER, calls INTEGER, guessed INTEGER
+);
+CREATE TABLE IF NOT EXISTS flights (id INTEGER PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS tasks (key TEXT PRIMARY KEY, task TEXT);
+CREATE TABLE IF NOT EXISTS rollouts (key TEXT PRIMARY KEY, rollout TEXT);
+"""
+
+
+class Charge(Record):
+    """One call of a rollout. `heard` counts the replies that it read, and is None for a scorer's or a failed call."""
+
+    key: str
+    speaker: str | None
+    heard: int | None
+    input_tokens: int
+    output_tokens: int
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Rollout(Record):
+    """An outcome, or the `error` that voided it, and the calls that it needed either way."""
+
+    outcome: Outcome | None = None
+    error: str | None = None
+    charges: tuple[Charge, ...]
+
+
+class Manifest(Versioned):
+    """What a run was started with: readable values where they are short, and otherwise hashes."""
+
+    settings: dict[str, Any]
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def reply(self, key: str) -> Reply | None:
+        row = self._database.execute("SELECT * FROM calls WHERE key = ? AND reply IS NOT NULL", (key,)).fetchone()
+        return row and Reply(AIMessage(row[2]), Usage(*row[4:]), row[3])
+
+    def take_off(self) -> int | None:
+        """Note a call about to be made. One that never lands was lost."""
+        with self._database as database:
+            return database.execute("INSERT INTO flights DEFAULT VALUES").lastrowid
+
+    def land(self, flight: int | None, key: str, speaker: str, text: str | None, seconds: float, usage: Usage) -> None:
+        """Record a call's reply, or what a call that gave none cost."""
+        with self._database as database:
+            database.execute("DELETE FROM flights WHERE id = ?", (flight,))
+            if text is not None or usage.tokens:
+                row = (key, speaker, text, seconds, *astuple(usage))
+                database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def spent(self) -> Usage:
+        sums = "TOTAL(input_tokens), TOTAL(output_tokens), TOTAL(calls), TOTAL(guessed)"
+        return Usage(*map(int, self._database.execute(f"SELECT {sums} FROM calls").fetchone()))
+
+    def lost_calls(self) -> int:
+        return self._database.execute("SELECT COUNT(*) FROM flights").fetchone()[0]
+
+    def rollout(self, key: str) -> Rollout | None:
+        row = self._database.execute("SELECT rollout FROM rollouts WHERE key = ?", (key,)).fetchone()
+        return row and Rollout.model_validate_json(row[0])
+
+    def record(self, rollouts: Iterable[tuple[str, Task, Rollout]]) -> None:
+        """Record all of these or none. A task's context, state and metadata may hold secrets, and are left out."""
+        with self._database as database:
+            for key, task, rollout in rollouts:
+                shown = to_json(task, include={"question", "answer", "domain", "conversation"}, exclude_none=True)
+                database.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?)", (task.key, shown.decode()))
+                database.execute("INSERT INTO rollouts VALUES (?, ?)", (key, rollout.model_dump_json()))
+
+    def forget(self, rollouts: Iterable[str]) -> None:
+        """Have these rollouts run again on resuming. Their calls stay, and are not paid again."""
+        with self._database as database:
+            database.executemany("DELETE FROM rollouts WHERE key = ?", ((key,) for key in rollouts))
+
+    def clear(self) -> None:
+        """Forget the rollouts of a run that never paid for a call, so that another can start in its place."""
+        self._database.executescript("DELETE FROM rollouts; DELETE FROM tasks;")
+
+    def history(self) -> tuple[dict[str, Task], list[Outcome]]:
+        """The tasks by key, and every outcome in the order of its run."""
+        tasks = {key: Task.model_validate_json(task) for key, task in self._database.execute("SELECT * FROM tasks")}
+        rows = self._database.execute("SELECT rollout FROM rollouts ORDER BY rowid")
+        return tasks, [outcome for (row,) in rows if (outcome := Rollout.model_validate_json(row).outcome)]
+
+
+@contextmanager
+def _opened(path: Path | str) -> Iterator[Journal]:
+    try:
+        with closing(sqlite3.connect(path, check_same_thread=False)) as database:
+            database.executescript(_SCHEMA)
+            yield Journal(database)
+    except sqlite3.OperationalError as error:
+        raise RunStopped(f"The journal {path} cannot be written: {error}. Fix that, then resume the run.") from error
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"The journal {path} is damaged: {error}.") from error
+
+
+@contextmanager
+def open_journal(folder: Path | None, settings: dict[str, Any], *, resume: bool) -> Iterator[Journal]:
+    """The journal of a run with these settings, locked against other processes. With no folder it is kept in memory."""
+    if folder is None:
+        if resume:
+            raise InputError("resume=True needs out=, the folder of the run to resume.")
+        with _opened(":memory:") as journal:
+            yield journal
+        return
+    lock = FileLock(folder / ".run.lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is using {folder}. Wait for it, or choose another folder.") from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot hold a run: {error.strerror}.") from error
+    try:
+        started = read_versioned(folder / MANIFEST_FILE, Manifest) if (folder / MANIFEST_FILE).exists() else None
+        finished = (folder / DESIGNER_FILE).exists()
+        if finished and not (started and (folder / JOURNAL_FILE).exists()):
+            raise InputError(f"{folder} holds a designer that would be overwritten. Choose another folder.")
+        with _opened(folder / JOURNAL_FILE) as journal:
+            if finished or journal.spent().calls:
+                _check_same_run(folder, started.settings if started else {}, settings, resume)
+            else:
+                journal.clear()
+                write_json(folder / MANIFEST_FILE, Manifest(format=FORMAT, settings=settings))
+            yield journal
+    finally:
+        lock.release()
+
+
+def _check_same_run(folder: Path, then: dict[str, Any], now: dict[str, Any], resume: bool) -> None:
+    if changed := [name for name in now if then.get(name) != now[name]]:
+        raise InputError(f"{folder} holds another run: it differs in its {', '.join(changed)}. Choose another folder.")
+    if not resume:
+        raise InputError(
+            f"{folder} already holds this run. Resume it (resume=True, --resume), or choose another folder."
+        )
+
+
+def read_history(folder: Path) -> tuple[dict[str, Task], list[Outcome]]:
+    """The tasks and outcomes of an earlier run."""
+    if not (folder / JOURNAL_FILE).is_file():
+        raise InputError(f"{folder} holds no run: {JOURNAL_FILE} is missing. Give the `out` folder of a training run.")
+    read_versioned(folder / MANIFEST_FILE, Manifest)
+    with _opened(folder / JOURNAL_FILE) as journal:
+        return journal.history()

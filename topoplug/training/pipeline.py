@@ -1,0 +1,151 @@
+"""Training: tasks go through a method's plugins, and a designer comes out."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
+
+from ..agent import Agent
+from ..designer import Designer
+from ..errors import InputError, PluginError, RunStopped
+from ..policy import Policy
+from ..records import Budget, Design, Result
+from ..task import Task
+from ..topology import Topology
+from .host import Host, run_awaited, run_blocking
+from .recipe import DEFAULT_METHOD, MethodOptions, Recipe
+from .run import Run
+from .setup import Settings, Setup
+
+TASKS_SURVEYED = 200
+
+
+def train(
+    agents: Iterable[Agent],
+    tasks: Iterable[Task],
+    *,
+    method: str = DEFAULT_METHOD,
+    options: MethodOptions | None = None,
+    **settings: Unpack[Settings],
+) -> Designer:
+    """Learn who should work on each question and who should hear whom.
+
+    Args:
+        agents: The pool to choose from. They are not changed.
+        tasks: Labelled examples.
+        method: Plugin names joined by "+", at most one of each kind.
+        options: Each plugin's options, under its name.
+        **settings: `model`, `scorer`, `budget` (250,000 tokens by default), `seed`, `out`, `resume`, `limits` and
+            `progress`. See `Settings`.
+
+    Returns:
+        The designer. Its `result` says what was spent and why the run stopped.
+    """
+    return run_blocking(partial(train_on, agents, tasks, method, options, settings))
+
+
+async def atrain(
+    agents: Iterable[Agent],
+    tasks: Iterable[Task],
+    *,
+    method: str = DEFAULT_METHOD,
+    options: MethodOptions | None = None,
+    **settings: Unpack[Settings],
+) -> Designer:
+    """`train`, through the async API of the models and agents. The event loop stays free."""
+    return await run_awaited(partial(train_on, agents, tasks, method, options, settings))
+
+
+def train_on(
+    agents: Iterable[Agent],
+    tasks: Iterable[Task],
+    method: str,
+    options: MethodOptions | None,
+    settings: Settings,
+    host: Host,
+) -> Designer:
+    recipe = Recipe.parse(method, options)
+    setup = Setup(
+        agents, tasks, settings | {"budget": Budget() if settings.get("budget") is None else settings["budget"]}
+    )
+    plugins, started, doing = recipe.build(), time.perf_counter(), recipe.name
+
+    with setup.engine(host, setup.marker.reader, method=recipe.name, options=recipe.settings()) as engine:
+
+        def report(now: str | None = None) -> None:
+            nonlocal doing
+            doing = now or doing
+            host.check()
+            setup.report(doing, engine.caller.paid, engine.caller.paid / max(1, setup.budget or 0))
+
+        engine.on_rollout = report
+        run = Run(engine, setup.cast.roles, setup.tasks, setup.marker.reader, setup.seed, report)
+        stages: dict[str, int] = {}
+
+        def stage(kind: str, work: Any, *arguments: Any) -> Any:
+            before, name = engine.ledger.spent, recipe.name_of(kind)
+            report(name)
+            try:
+                made = work(run, *arguments)
+            except InputError:
+                engine.check()  # failures, if there were many, are the real cause
+                raise
+            engine.check()
+            stages[name] = engine.ledger.spent - before
+            if not (made if kind == "selector" else isinstance(made, Policy)):
+                raise PluginError(f"The {kind} {name!r} returned {'no tasks' if kind == 'selector' else 'no policy'}.")
+            return made
+
+        policy: Any = plugins.initializer and stage("initializer", plugins.initializer.initialize)
+        if plugins.selector:
+            run.tasks = list(stage("selector", plugins.selector.select, plugins.evolver, policy))
+        if plugins.evolver:
+            policy = stage("evolver", plugins.evolver.evolve, policy)
+        if plugins.distiller:
+            policy = stage("distiller", plugins.distiller.distill, policy)
+
+        designer = Designer(policy, recipe.name, run.roles, run.reader)
+        if designer.encoder:
+            designer = replace(designer, landmarks=run.landmarks(designer.encoder))
+        result = Result(
+            method=recipe.name,
+            options=recipe.settings(),
+            seed=setup.seed,
+            budget=setup.budget or 0,
+            spent=engine.caller.journal.spent(),
+            stages=stages,
+            stopped="budget" if engine.refused else "finished",
+            reused_tokens=engine.ledger.reused,
+            rollouts=len(engine.outcomes),
+            failed_rollouts=len(engine.errors),
+            lost_calls=engine.caller.journal.lost_calls(),
+            designs=survey(designer, setup.tasks),
+            seconds=time.perf_counter() - started,
+            diagnostics=run.diagnostics,
+        )
+        designer = replace(designer, result=result)
+        if setup.out:
+            try:
+                designer.save(setup.out)
+            except OSError as error:
+                raise RunStopped(f"The designer cannot be saved: {error}. Fix that, then resume the run.") from error
+        return designer
+
+
+def survey(designer: Designer, tasks: Sequence[Task]) -> tuple[Design, ...]:
+    """The topologies that the designer gives to an even sample of the tasks, commonest first."""
+    sample = tasks[:: -(-len(tasks) // TASKS_SURVEYED)]
+    given: defaultdict[Topology, list[Task]] = defaultdict(list)
+    for task in sample:
+        given[designer.design(task.messages)].append(task)
+    return tuple(
+        Design(
+            topology=topology,
+            share=len(group) / len(sample),
+            domains=dict(Counter(task.domain for task in group if task.domain).most_common()),
+            example=group[0].question[:200],
+        )
+        for topology, group in sorted(given.items(), key=lambda item: -len(item[1]))
+    )

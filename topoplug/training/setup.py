@@ -1,0 +1,92 @@
+"""What training and evaluation have in common: their checked inputs, and an engine over a journal."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypedDict
+
+from ..agent import Agent
+from ..digests import digest
+from ..errors import InputError, unknown
+from ..models import Model
+from ..records import Budget, Progress
+from ..registry import registry
+from ..runtime.calls import Limits
+from ..runtime.speakers import Cast
+from ..task import Task
+from .budget import Ledger
+from .engine import Engine
+from .host import Host
+from .journal import open_journal
+from .metered import MeteredCaller
+from .scoring import Marker, ScoreFunction
+
+
+class Settings(TypedDict, total=False):
+    """The keyword arguments of `train` and `evaluate` alike.
+
+    Attributes:
+        model: The chat model of the judge, and of prompt agents that have none. By default the embedded one.
+        scorer: A scorer's name, or a function `(reply, task) -> score from 0 to 1`, which may be async. Required.
+        budget: The most tokens to spend.
+        seed: Decides every random choice.
+        out: A folder for the journal, and for the designer when training ends.
+        resume: Carry on the run in `out`. Only the calls that were in flight when it stopped are paid again.
+        limits: Concurrency, retries and the deadline of a call.
+        progress: Called as the work goes on, from any thread.
+    """
+
+    model: str | Model | None
+    scorer: str | ScoreFunction
+    budget: Budget | None
+    seed: int
+    out: str | PathLike[str] | None
+    resume: bool
+    limits: Limits | None
+    progress: Callable[[Progress], None] | None
+
+
+class Setup:
+    """Everything here is checked before a token is spent."""
+
+    def __init__(self, agents: Iterable[Agent], tasks: Iterable[Task], settings: Settings) -> None:
+        for name in settings.keys() - Settings.__optional_keys__:
+            raise InputError(unknown("argument", name, Settings.__optional_keys__))
+        if "scorer" not in settings:
+            raise InputError(f"Name a scorer: one of {', '.join(registry().names('scorer'))}, or your own function.")
+        self.tasks = list(tasks)
+        if not self.tasks:
+            raise InputError("There are no tasks. Give at least one topoplug.Task, or read some with read_tasks.")
+        if not all(isinstance(task, Task) for task in self.tasks):
+            raise InputError("Tasks must be topoplug.Task objects. Use Task(question=..., answer=...) or read_tasks.")
+        self.seed, budget, out = settings.get("seed", 0), settings.get("budget"), settings.get("out")
+        if not isinstance(self.seed, int) or self.seed < 0:
+            raise InputError(f"The seed must be a whole number, zero or more, not {self.seed!r}.")
+        if not isinstance(budget, Budget | None):
+            raise InputError(f"The budget must be a topoplug.Budget(tokens=...), not {type(budget).__name__}.")
+        self.budget, self.out = None if budget is None else budget.tokens, None if out is None else Path(out)
+        self.cast = Cast(agents, settings.get("model"), rehearsal=True)
+        self.marker = Marker(settings["scorer"], self.tasks)
+        self._settings = settings
+
+    def report(self, stage: str, spent: int, done: float) -> None:
+        if progress := self._settings.get("progress"):
+            progress(Progress(stage=stage, spent=spent, budget=self.budget, done=min(1.0, done)))
+
+    @contextmanager
+    def engine(self, host: Host, reader: str | None, **more: Any) -> Iterator[Engine]:
+        """An engine for this run. `more` is whatever else a run must share with this one to be resumed as it."""
+        identity = more | {
+            "agents": digest(self.cast.roles, [speaker.key for speaker in self.cast.speakers.values()]),
+            "model": self.cast.judge.key,
+            "tasks": digest([task.key for task in self.tasks]),
+            "scorer": self.marker.name,
+            "budget": self.budget,
+            "seed": self.seed,
+        }
+        with open_journal(self.out, identity, resume=self._settings.get("resume", False)) as journal:
+            limits, budget = self._settings.get("limits") or Limits(), math.inf if self.budget is None else self.budget
+            caller = MeteredCaller(limits, journal, budget, self.seed, threaded=host.threaded)
+            yield Engine(host, self.cast, self.marker, caller, Ledger(self.cast, self.tasks), reader)

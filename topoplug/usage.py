@@ -1,0 +1,47 @@
+"""Token counts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from langchain_core.messages import BaseMessage, UsageMetadata
+
+BYTES_PER_TOKEN = 3  # most text has about four, so guesses run high and a budget still binds
+TOKENS_PER_MESSAGE = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What some model calls cost. `guessed` counts the calls for which the provider gave no figures."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    calls: int = 0
+    guessed: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def metadata(self) -> UsageMetadata:
+        return UsageMetadata(input_tokens=self.input_tokens, output_tokens=self.output_tokens, total_tokens=self.tokens)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.calls + other.calls,
+            self.guessed + other.guessed,
+        )
+
+
+def guess_tokens(*texts: str) -> int:
+    return sum(TOKENS_PER_MESSAGE + len(text.encode(errors="replace")) // BYTES_PER_TOKEN for text in texts)
+
+
+def usage_of(prompt: Iterable[BaseMessage], reply: BaseMessage) -> Usage:
+    """One call's cost by the provider's figures, or by the length of its text where there are none."""
+    figures = getattr(reply, "usage_metadata", None)
+    if figures and figures["total_tokens"]:
+        output = max(figures["output_tokens"], figures["total_tokens"] - figures["input_tokens"])
+        return Usage(figures["input_tokens"], output, calls=1)
+    return Usage(guess_tokens(*(message.text for message in prompt)), guess_tokens(reply.text), calls=1, guessed=1)
