@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import topoplug
-from helpers import measure_toy, saying, train_toy
+from helpers import heard, measure_toy, saying, train_toy
 from topoplug import Agent, InputError, Role, Topology, learning
 from topoplug.testing import EvolverContract, toy_agents, toy_model, toy_tasks
 from topoplug_argdesigner.graphs import GraphSpace
@@ -81,13 +81,14 @@ def test_after_overfitting_one_graph_it_generates_that_graph(nodes, edges):
 
 @pytest.fixture(scope="module")
 def designer():
-    return train_toy("argdesigner", 20_000)
+    model, script = toy_model(), toy_model().script
+    model.script = lambda call: "Too many voices." if heard(call) else script(call)
+    return train_toy("argdesigner", 20_000, model)
 
 
 def test_each_question_goes_to_its_specialist_alone(designer):
     evaluation = measure_toy(designer)
-    assert evaluation.accuracy >= 0.95
-    assert evaluation.calls < 1.2
+    assert (evaluation.accuracy, evaluation.calls) == (1, 1)
 
 
 def test_roles_can_be_renamed_dropped_and_added_without_retraining(designer):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from topoplug import Role, learning
-from topoplug.learning.reinforce import advantages, centred
+from topoplug.learning.reinforce import centred, surrogate
 
 
 def space(size=3, rounds=1):
@@ -72,11 +72,18 @@ def test_the_baseline_leaves_one_out():
     assert centred(values).tolist() == [[1, 0], [-0.5, 0], [-0.5, 0]]
 
 
-def test_with_equal_scores_only_tokens_count():
-    draws = [space().sample(np.ones((4, 4)), np.random.default_rng(seed)) for seed in (0, 1)]
-    outcomes = [SimpleNamespace(score=1, tokens=tokens, node_scores=(1, 1, 1)) for tokens in (100, 300)]
-    credit = advantages(draws, outcomes, learning.EdgeOptions(token_cost=0.1), unit=100)
-    assert credit == pytest.approx(np.array([[0.2] * 4, [-0.2] * 4]))
+def test_the_policy_gradient_is_unbiased():
+    edges, rng, options = space(2), np.random.default_rng(0), learning.EdgeOptions(token_cost=0.1, local_credit=0)
+    logits = torch.zeros(3, 3, requires_grad=True)
+    draws = [edges.sample(np.full((3, 3), 0.5), rng) for _ in range(6000)]
+    outcomes = [SimpleNamespace(score=d.edges[0, 2], tokens=200 * d.edges[1, 2], node_scores=()) for d in draws]
+    surrogate(logits, draws, outcomes, options, unit=100).backward()
+    # Whichever is visited last is forced on if the other is off, so E[a] = p_a + (1 - p_a)(1 - p_b) / 2.
+    p = torch.zeros(2, requires_grad=True)
+    heard_by_decision = p.sigmoid() + (1 - p.sigmoid()).prod() / 2
+    (heard_by_decision[0] - 0.2 * heard_by_decision[1]).backward()
+    assert logits.grad[:2, 2].tolist() == pytest.approx(p.grad.tolist(), abs=0.015)
+    assert logits.grad[:2, :2].abs().max() < 0.015
 
 
 def test_the_nuclear_norm_sums_the_singular_values_of_the_allowed_probabilities():

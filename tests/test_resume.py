@@ -64,7 +64,7 @@ async def test_cancelling_atrain_frees_the_folder(tmp_path):
 
 def test_a_finished_run_replays_for_free_with_its_voided_rollouts(tmp_path):
     failing, script = toy_model(), toy_model().script
-    failing.script = lambda messages: {}["boom"] if "entry 1" in messages[-1].text else script(messages)
+    failing.script = lambda messages: {}["boom"] if "entry 16 " in messages[-1].text else script(messages)
     first, model = train_toy(model=failing, out=tmp_path), toy_model()
     again = train_toy(model=model, out=tmp_path, resume=True)
     assert again == first

@@ -7,7 +7,7 @@ from topoplug.learning import EdgeOptions
 
 
 class AgentPruneOptions(EdgeOptions):
-    low_rank: float = Field(default=0.1, ge=0)
+    low_rank: float = Field(default=0.05, ge=0)
     """The weight of the nuclear norm of the edge probabilities."""
     anchor: float = Field(default=0.0, ge=0)
     """The weight of the probabilities' Frobenius distance from the starting topology, past `delta`."""

@@ -81,5 +81,5 @@ class AgentPrune:
         probabilities = masks.logits().detach().sigmoid().numpy()
         if options.frozen:
             keep = learning.threshold(run, masks.space, [probabilities], options)
-            return FixedPolicy(masks.space.likeliest(probabilities, keep))
+            return FixedPolicy(masks.space.likeliest(probabilities, keep, options.keep_heard))
         return learning.SampledPolicy("agentprune", masks.space, probabilities)

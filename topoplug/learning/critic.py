@@ -16,6 +16,7 @@ from ..topology import Topology
 from .corpus import Example
 from .edges import Matrix
 from .encoder import Vectors
+from .topics import Topics
 
 MOST_EXAMPLES = 2500
 # Prior standard deviations, on the scale of a score: of who decides, who is read, each pair, and the graph's shape.
@@ -39,7 +40,7 @@ class Critic:
             np.stack([questions[example.task] for example in seen]),
             [example.topology for example in seen],
         )
-        self._centre = vectors.mean(0)
+        self._topic = Topics(np.unique(vectors, axis=0), dimensions=6 + 2 * len(names))
         self._topics, self._phi = self._topic(vectors), self._matrix(graphs)
         deciders = self._phi[:, : len(names)].toarray() / DECIDER
         self._fits = DESCRIPTION * (deciders * (vectors @ self._roles.T)).sum(1)
@@ -69,10 +70,6 @@ class Critic:
     def _scaled(phi: sparse.csr_array, agents: float, shape: float) -> sparse.csr_array:
         """The features of agents and pairs times one number, and those of the shape times another."""
         return sparse.csr_array(phi * np.where(np.arange(phi.shape[1]) < phi.shape[1] - SHAPE_FEATURES, agents, shape))
-
-    def _topic(self, vectors: Vectors) -> Matrix:
-        centred = vectors - self._centre
-        return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-6)
 
     def _features_of(self, graph: Topology) -> dict[int, float]:
         """By column: who decides, who is read, who reads whom, then a constant and the shape."""

@@ -78,10 +78,14 @@ class EdgeSpace:
         chosen[last, -1] = others.any()
         return self._draw(edges, chosen)
 
-    def likeliest(self, probabilities: Matrix, threshold: float = 0.5) -> Topology:
-        """The edges at or over `threshold`, less the weakest of each cycle. The decision hears one agent at least."""
+    def likeliest(self, probabilities: Matrix, keep: float = 0.5, keep_heard: float = 0.5) -> Topology:
+        """The edges of probability `keep` or more, less the weakest of each cycle.
+
+        Edges into the decision need `keep_heard`, and the likeliest of them is kept in any case.
+        """
         pairs = np.argwhere(self.allowed)
-        wanted = probabilities >= threshold
+        wanted = probabilities >= keep
+        wanted[:, -1] = probabilities[:, -1] >= keep_heard
         wanted[np.where(self.allowed[:, -1], probabilities[:, -1], -np.inf).argmax(), -1] = True
         strongest_first = pairs[np.argsort(-probabilities[self.allowed], kind="stable")]
         return self._draw(*self._scan(strongest_first[wanted[tuple(strongest_first.T)]], wanted)).topology

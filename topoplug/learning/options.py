@@ -29,16 +29,18 @@ class EdgeOptions(RewardOptions):
     """Passes over the tasks, at most."""
     graphs: int = Field(default=4, ge=1)
     """Graphs drawn for each query."""
-    lr: float = Field(default=0.25, gt=0)
+    lr: float = Field(default=0.3, gt=0)
     baseline: bool = True
     """Judge each graph against the others for the same query."""
-    local_credit: float = Field(default=1.0, ge=0)
-    """The weight, in an edge's reward, of the score of the reply that it fed into."""
-    edge_start: float = Field(default=0.2, gt=0, lt=1)
+    local_credit: float = Field(default=2.0, ge=0)
+    """The weight of the agents' own scores in an edge's reward, beside the team's."""
+    edge_start: float = Field(default=0.25, gt=0, lt=1)
     """The starting probability of an edge between agents."""
     keep: float = Field(default=0.5, ge=0, le=1)
-    """The least probability of an edge in a frozen graph. At 0 every edge that is still allowed is kept."""
+    """The least probability of an edge between agents in a frozen graph. At 0 all that are still allowed are kept."""
+    keep_heard: float = Field(default=0.2, ge=0, le=1)
+    """The same for an edge into the decision. It is low, so that noise alone does not drop an agent."""
     token_share: float = Field(default=0.5, gt=0, le=1)
     """Raise `keep` until a query costs this share of the all-to-all team's tokens, or as much as with no edges."""
-    decision_start: float = Field(default=0.75, gt=0, le=1)
+    decision_start: float = Field(default=0.65, gt=0, le=1)
     """The starting probability of an edge into the decision. At 1 the decision always hears everyone."""

@@ -34,12 +34,13 @@ def threshold(run: Run, space: EdgeSpace, probabilities: Sequence[Matrix], optio
         return run.estimate(EdgeSpace.of(run.roles, template(shape, len(run.roles), rounds), space.rule).full())
 
     def fits(level: float) -> bool:
-        return fmean(run.estimate(space.likeliest(matrix, level)) for matrix in probabilities) <= most
+        return (
+            fmean(run.estimate(space.likeliest(matrix, level, options.keep_heard)) for matrix in probabilities) <= most
+        )
 
     most = max(options.token_share * cost("complete", space.rounds), cost("debate", 1))
-    levels = np.unique(
-        [options.keep, *(p for matrix in probabilities for p in matrix[space.allowed] if p > options.keep)]
-    )
+    found = np.concatenate([matrix[space.allowed] for matrix in probabilities])
+    levels = np.unique([options.keep, *found[found > options.keep], 1.0])
     return float(levels[min(bisect_left(levels, True, key=fits), len(levels) - 1)])
 
 

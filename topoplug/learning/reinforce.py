@@ -42,21 +42,30 @@ def centred(values: Matrix) -> Matrix:
     return np.nan_to_num((counts * values - np.nansum(values, 0)) / np.maximum(counts - 1, 1))
 
 
-def advantages(draws: Sequence[Draw], outcomes: Sequence[Outcome], options: EdgeOptions, unit: float) -> Matrix:
-    """The credit due to the edges into each slot, for the graphs of one query: (draws, slots).
+def surrogate(
+    logits: Tensor, draws: Sequence[Draw], outcomes: Sequence[Outcome], options: EdgeOptions, unit: float
+) -> Tensor:
+    """A quantity whose gradient estimates that of the reward, from the graphs of one query.
 
-    Every edge shares the team's reward, the score less the price of the tokens. An edge into an agent also earns the
-    score of that agent's own reply, and an edge into the decision the average of the best and the mean reply heard.
-    Edges into an agent that was not called changed nothing, and earn nothing.
+    Every edge shares the team's reward, the score less the price of the tokens; but edges into an agent that was not
+    called changed nothing, and earn nothing. With local credit, an edge into an agent also earns the score of that
+    agent's reply, and an edge into the decision earns its sender's lead over the other agents.
     """
     team = np.array([[outcome.score - options.token_cost * outcome.tokens / unit] for outcome in outcomes])
-    local = np.full((len(draws), len(draws[0].edges)), np.nan)
-    for row, draw, outcome in zip(local, draws, outcomes, strict=True):
+    own = np.full((len(draws), len(logits)), np.nan)
+    for row, draw, outcome in zip(own, draws, outcomes, strict=True):
         row[draw.slots] = outcome.node_scores or 0
-        heard = row[draw.edges[:, -1]]
-        row[-1] = (heard.mean() + heard.max()) / 2
+    called = np.isfinite(own)
     centre = centred if options.baseline and len(draws) > 1 else np.nan_to_num
-    return np.isfinite(local) * (centre(team) + options.local_credit * centre(local))
+    credit = centre(team) + options.local_credit * centre(own)
+    credit[:, :-1] *= called[:, :-1]
+    sampled = torch.as_tensor(credit).to(logits)[:, None, :] * log_probabilities(logits, draws)
+
+    counts = called.sum(0) * np.any([draw.chosen[:, -1] for draw in draws], axis=0)
+    leads = centred(np.nansum(own, 0) / np.where(counts, counts, np.nan))
+    return (
+        sampled.sum() / len(draws) + options.local_credit * torch.as_tensor(leads).to(logits) @ logits[:, -1].sigmoid()
+    )
 
 
 def policy_gradient(run: Run, model: EdgeModel, options: EdgeOptions, batches: Batches | None = None) -> Iterator[int]:
@@ -81,8 +90,7 @@ def policy_gradient(run: Run, model: EdgeModel, options: EdgeOptions, batches: B
             kept = [(draw, outcome) for draw in draws if (outcome := next(outcomes))]
             if len(kept) >= min(2, options.graphs):
                 valid, results = zip(*kept, strict=True)
-                credit = torch.as_tensor(advantages(valid, results, options, call_tokens(run))).to(logits)
-                gains.append((credit[:, None, :] * log_probabilities(query_logits, valid)).sum() / len(valid))
+                gains.append(surrogate(query_logits, valid, results, options, call_tokens(run)))
         if gains:
             optimiser.zero_grad()
             (penalty - torch.stack(gains).mean()).backward()

@@ -1,6 +1,7 @@
 """Joins a method, which is plain blocking code, to the event loop on which its rollouts run."""
 
 import asyncio
+import gc
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -60,6 +61,7 @@ def run_blocking(job: Callable[[Host], T]) -> T:
 
 async def run_awaited(job: Callable[[Host], T]) -> T:
     """Do `job` in another thread, with this loop, which stays free while the method computes."""
+    await _finish_with_discarded_models()
     host = Host(asyncio.get_running_loop(), threaded=False)
     done = asyncio.wrap_future(in_thread(lambda: job(host)))
     try:
@@ -69,3 +71,15 @@ async def run_awaited(job: Callable[[Host], T]) -> T:
         with suppress(BaseException):
             await done  # until the journal is closed and its folder unlocked
         raise
+
+
+async def _finish_with_discarded_models() -> None:
+    """Collect the models of earlier runs now, while no connection is being opened.
+
+    A collected `ChatOpenAI` has its sockets closed at once, and again by a task that it starts. If a new connection
+    has taken a socket's number in between, the second closing unregisters that one, and its request hangs.
+    """
+    running = asyncio.all_tasks()
+    gc.collect()
+    if closing := asyncio.all_tasks() - running:
+        await asyncio.wait(closing, timeout=1)

@@ -1,0 +1,115 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from topoplug.cli import main
+from topoplug.testing import toy_agents, toy_tasks
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command, and gives its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["topoplug", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, server):
+    """The toy team as a project in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    for name, tasks in (("train.csv", toy_tasks()), ("test.csv", toy_tasks(10, start=1000))):
+        (tmp_path / name).write_text(
+            "question,answer,domain\n" + "".join(f"{t.question},{t.answer},{t.domain}\n" for t in tasks)
+        )
+    config = f'model = "{server.url}"\nscorer = "number"\ntrain = "train.csv"\ntest = "test.csv"\n'
+    config += 'method = "agentprune"\nbudget = 20_000\n'
+    for agent in toy_agents():
+        config += f'[[agents]]\nname = "{agent.name}"\ndescription = "{agent.description}"\nprompt = "{agent.prompt}"\n'
+    (tmp_path / "topoplug.toml").write_text(config)
+    return tmp_path / "topoplug.toml"
+
+
+def test_train_eval_ask_and_show(cli, project, server):
+    status, out, err = cli("train", "--json")
+    assert (status, json.loads(out)["spent"]["calls"]) == (0, len(server.requests))
+    assert "Training" in err
+    assert json.loads(cli("eval", "--json")[1])["accuracy"] == 1
+    assert "100.0% on 10 tasks" in cli("eval")[1]
+    assert cli("ask", toy_tasks(1)[0].question)[1] == "The answer is 3.\n"
+    assert "baker" in cli("show")[1]
+    assert cli("show", "--mermaid")[1].startswith("```mermaid\nflowchart LR")
+    assert (
+        "liar" not in json.loads(cli("show", "runs/team", "-q", "Why?", "--json")[1])["designs"][0]["topology"]["nodes"]
+    )
+
+    assert "already holds this run" in cli("train")[2]
+    calls = len(server.requests)
+    assert cli("train", "--resume")[0] == 0
+    assert len(server.requests) == calls
+
+
+def test_a_reply_is_printed_as_text(cli, project, server):
+    cli("train", "--method", "single")
+    server.model.script = lambda _: "[red]plain[/red] \x1b[2J"
+    assert cli("ask", "Hello?")[1] == "[red]plain[/red] [2J\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("budget", "budgett", "topoplug.toml: Unknown option 'budgett'. Did you mean 'budget'?"),
+        ("20_000", '"lots"', "topoplug.toml: budget.tokens: Input should be a valid integer"),
+        ('"agentprune"', '"agentprun"', "topoplug.toml: method: Unknown method 'agentprun'"),
+        ("20_000", "1\noptions.agentprune.lrr = 1", "topoplug.toml: options: agentprune: Unknown option 'lrr'"),
+        ('"train.csv"', '"lost.csv"', "lost.csv"),
+        ('"train.csv"', '{name = "train.csv", anser = "a"}', "Did you mean 'answer'"),
+        ('"number"', '"nowhere:score"', "topoplug.toml: scorer: 'nowhere:score' cannot be imported"),
+        ("prompt", "promt", "topoplug.toml: agents.0.promt"),
+        ("scorer =", "scorer", "not valid TOML"),
+        ("model = ", 'model.api_key = "sk-secret"\nmodel.name = ', "keys come from the environment"),
+    ],
+)
+def test_a_bad_config_gets_one_message(cli, project, server, old, new, message):
+    project.write_text(project.read_text().replace(old, new, 1))
+    status, out, err = cli("train")
+    assert (status, out, server.requests) == (1, "", [])
+    assert message in err.splitlines()[-1]
+    assert "sk-secret" not in err
+
+
+def test_init_writes_a_project_and_overwrites_nothing(cli, tmp_path):
+    assert cli("init", tmp_path / "desk")[0] == 0
+    assert cli("train", "-c", tmp_path / "desk", "--method", "chain")[0] == 0
+    assert "billing -> boats" in cli("show", "-c", tmp_path / "desk")[1]
+    (tmp_path / "desk" / "topoplug.toml").write_text("# mine")
+    assert "already exists" in cli("init", tmp_path / "desk")[2]
+    assert (tmp_path / "desk" / "topoplug.toml").read_text() == "# mine"
+
+
+def test_the_demo_compares_three_teams(cli, server):
+    server.model.script = lambda messages: "It is 37." if "billing desk" in messages[0].text else "No idea."
+    status, out, _ = cli("demo", "--model", server.url, "--method", "agentprune", "--budget", 30_000)
+    assert status == 0
+    assert all(row in out for row in ("learned team", "all-to-all team", "best single agent", "The graphs learned"))
+
+
+def test_plugins_shows_options_with_their_defaults(cli):
+    assert "agentprune" in cli("plugins")[1]
+    assert json.loads(cli("plugins", "debate", "--json")[1])["plugins"][0]["options"]["rounds"]["default"] == 2
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["plugins"], ["plugins", "argdesigner"]])
+def test_light_commands_do_not_load_torch(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "topoplug", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "topoplug" in imported
+    assert not imported & {"torch", "transformers", "langgraph", "scipy"}
