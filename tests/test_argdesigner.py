@@ -7,10 +7,9 @@ import torch
 import topoplug
 from helpers import heard, measure_toy, saying, train_toy
 from topoplug import Agent, InputError, Role, Topology, learning
+from topoplug.learning import Decoder, GraphSpace, Sizes
 from topoplug.testing import EvolverContract, toy_agents, toy_model, toy_tasks
-from topoplug_argdesigner.graphs import GraphSpace
-from topoplug_argdesigner.network import Generator, Sizes
-from topoplug_argdesigner.policy import ArgPolicy
+from topoplug_argdesigner.method import ArgPolicy
 
 QUERY = np.random.default_rng(0).standard_normal((1, 8)).astype(np.float32) / 8
 
@@ -18,7 +17,7 @@ QUERY = np.random.default_rng(0).standard_normal((1, 8)).astype(np.float32) / 8
 def untrained(names="ab", most=3, once=""):
     rng = np.random.default_rng(0)
     network = learning.seeded(
-        Generator(Sizes(embedding=8, roles=len(names), width=16, min_agents=1, max_agents=most)), rng
+        Decoder(Sizes(embedding=8, roles=len(names), width=16, min_agents=1, max_agents=most)), rng
     )
     network.roles = torch.randn(len(names), 8, generator=learning.generator(rng)) / 3
     network.once = torch.tensor([name in once for name in names])
@@ -26,7 +25,7 @@ def untrained(names="ab", most=3, once=""):
 
 
 def walk(policy, count, **how):
-    inputs = policy.inputs(QUERY.repeat(count, 0))
+    inputs = policy.inputs(lambda _: QUERY.repeat(count, 0))
     return policy.network.walk(inputs, policy.network.condition(inputs), **how)
 
 
@@ -75,8 +74,8 @@ def test_after_overfitting_one_graph_it_generates_that_graph(nodes, edges):
         batch=1,
         lr=0.02,
     )
-    assert policy.generate(QUERY) == [graph]
-    assert policy.generate(QUERY.repeat(50, 0), torch.Generator().manual_seed(0)).count(graph) >= 48
+    assert policy.generate(lambda _: QUERY) == [graph]
+    assert policy.generate(lambda _: QUERY.repeat(50, 0), torch.Generator().manual_seed(0)).count(graph) >= 48
 
 
 @pytest.fixture(scope="module")

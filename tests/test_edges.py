@@ -86,7 +86,8 @@ def test_the_policy_gradient_is_unbiased():
     assert logits.grad[:2, :2].abs().max() < 0.015
 
 
-def test_the_nuclear_norm_sums_the_singular_values_of_the_allowed_probabilities():
-    logits, allowed = torch.randn(4, 4, generator=torch.Generator().manual_seed(0)), ~torch.eye(4, dtype=torch.bool)
-    expected = np.linalg.norm(allowed.numpy() / (1 + np.exp(-logits.numpy())), "nuc")
-    assert learning.nuclear_norm(logits, allowed).item() == pytest.approx(expected, rel=1e-5)
+def test_the_penalty_is_the_nuclear_norm_of_the_allowed_probabilities():
+    start = np.random.default_rng(0).standard_normal((5, 5))
+    edges = learning.FreeEdges(space(4), start, learning.EdgeOptions(), tied=True, low_rank=0.5)
+    expected = np.linalg.norm(~np.eye(4, dtype=bool) / (1 + np.exp(-start[:4, :4])), "nuc")
+    assert edges.penalty().item() == pytest.approx(0.5 * expected, rel=1e-5)

@@ -9,6 +9,7 @@ import pytest
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableLambda
+from langgraph.runtime import get_runtime
 
 import topoplug
 from helpers import QUICK, agents, registered, saying, speaker, train_toy
@@ -36,7 +37,14 @@ def roll(registry):
 
     def roll(trials, model, tokens=10**6, team=None, **settings):
         wanted[:] = trials
-        return outcomes, train_toy("probe", tokens, model, TASKS, team or agents("a", "b"), **settings).result
+        return outcomes, train_toy(
+            "probe",
+            tokens,
+            model,
+            TASKS,
+            team or agents("a", "b"),
+            **{"scorer": lambda reply, task: 1.0 if reply.startswith("1") else 0.001} | settings,
+        ).result
 
     return roll
 
@@ -62,7 +70,7 @@ def test_samples_and_repeated_roles_are_independent_draws(roll):
 
 def test_each_reply_can_be_scored(roll):
     (outcome,), _ = roll([Trial(TASKS[0], CHAIN, score_nodes=True)], saying(a="2", b="1", judge="3"))
-    assert (outcome.node_scores, outcome.score) == ((0, 1), 0)
+    assert (outcome.node_scores, outcome.score) == ((0.001, 1), 0.001)
 
 
 def test_concurrency_is_bounded_and_used(roll):
@@ -102,6 +110,41 @@ def test_a_reply_that_would_pass_the_cap_is_cut_and_teaches_nothing(roll):
     outcomes, _ = roll([Trial(task, A) for task in TASKS[:5]], model, 1000)
     assert model.tokens <= 1020
     assert [outcome is not None for outcome in outcomes] == [True, False, False, False, False]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_long_replies_do_not_break_the_cap(roll, seed):
+    model = ScriptedModel(
+        script=lambda call: "1 " * (3000 if random.Random(f"{seed}{call[-1].text}").random() < 0.04 else 9)
+    )
+    outcomes, result = roll([Trial(task, A) for task in TASKS], model, 8000)
+    assert model.tokens == result.spent.tokens <= 8160
+    assert {len(outcome.answer.split()) for outcome in outcomes if outcome} - {3000} == {9}, "no cut reply is scored"
+
+
+def test_a_request_that_hangs_is_charged_and_tried_again(roll):
+    tries, release = itertools.count(), threading.Event()
+    model = saying(a=lambda _: "1" if next(tries) or release.wait(30) else "")
+    (outcome,), result = roll([Trial(TASKS[0], A)], model, limits=Limits(timeout=0.5, backoff=0))
+    release.set()
+    assert (outcome.score, result.spent.calls, result.spent.guessed) == (1, 2, 1)
+
+
+def test_tasks_that_differ_only_in_their_context_get_their_own_replies():
+    class User:
+        def __init__(self, balance):
+            self.balance = balance
+
+    agent = Agent(name="a", runnable=RunnableLambda(lambda _: str(get_runtime().context["user"].balance)), safe=True)
+    extras = {"tags": {"x", "y"}, "raw": b"\xff"}
+    tasks = [Task(question="My balance?", answer=1, context={"user": User(n)}, metadata=extras) for n in range(4)]
+    evaluation = topoplug.evaluate(agent, [], tasks, scorer="number")
+    assert [outcome.answer for outcome in evaluation.outcomes] == ["0", "1", "2", "3"]
+
+
+def test_a_run_in_which_nothing_scores_is_no_success():
+    with pytest.raises(topoplug.NothingVerified):
+        train_toy(model=saying())
 
 
 def test_the_budget_binds_without_usage_figures(roll):

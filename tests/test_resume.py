@@ -62,6 +62,21 @@ async def test_cancelling_atrain_frees_the_folder(tmp_path):
     assert await topoplug.atrain(toy_agents(), toy_tasks(), model=model, resume=True, **settings) == train_toy()
 
 
+def test_a_run_stopped_at_its_last_call_resumes_to_the_same_designer(server, tmp_path):
+    settings = {
+        "tokens": 4000,
+        "model": server.url,
+        "tasks": toy_tasks(40),
+        "options": {"agentprune": {"frozen": False}},
+    }
+    whole = train_toy(**settings)
+    last = 2 * len(server.requests)
+    server.fault = lambda number: number == last and (401, {})
+    with pytest.raises(RunStopped):
+        train_toy(out=tmp_path, **settings)
+    assert train_toy(out=tmp_path, resume=True, **settings) == whole
+
+
 def test_a_finished_run_replays_for_free_with_its_voided_rollouts(tmp_path):
     failing, script = toy_model(), toy_model().script
     failing.script = lambda messages: {}["boom"] if "entry 16 " in messages[-1].text else script(messages)

@@ -8,6 +8,7 @@ from .drawing import as_mermaid as as_mermaid
 from .drawing import as_text as as_text
 from .errors import BudgetError as BudgetError
 from .errors import InputError as InputError
+from .errors import NothingVerified as NothingVerified
 from .errors import PluginError as PluginError
 from .errors import RunStopped as RunStopped
 from .errors import TeamError as TeamError

@@ -8,6 +8,7 @@ from langchain_core.runnables import Runnable
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from .errors import InputError
+from .text import Text
 
 MAX_AGENTS = 200
 
@@ -44,8 +45,8 @@ class Agent(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True, hide_input_in_errors=True)
 
     name: str = Field(pattern=r"\S")
-    description: str = ""
-    prompt: str | None = None
+    description: Text = ""
+    prompt: Text | None = None
     model: str | Runnable[Any, Any] | None = Field(default=None, repr=False)
     runnable: Runnable[Any, Any] | None = Field(default=None, repr=False)
     safe: bool = False

@@ -16,7 +16,6 @@ from .errors import InputError, TopoplugError, brief
 from .learning.encoder import topical_turn
 from .policy import Adaptable, FixedPolicy, Policy, Stored
 from .records import Result
-from .registry import METHOD_KINDS, registry
 from .topology import Topology
 
 _LANDMARKS = "topoplug.landmarks"
@@ -116,12 +115,7 @@ def load(folder: str | PathLike[str]) -> Designer:
     file, arrays, result = storage.read(Path(folder))
     stored = Stored(file.plugin, file.config, {name: array for name, array in arrays.items() if name != _LANDMARKS})
     try:
-        if file.plugin is None:
-            policy: Policy = FixedPolicy(Topology.model_validate(file.config))
-        else:
-            policy = (
-                registry().find(file.plugin, *METHOD_KINDS, what="method").plugin.load().restore(stored, file.roles)
-            )
+        policy = stored.restore(file.roles)
     except TopoplugError as error:
         raise type(error)(f"{folder} cannot be loaded. {error}") from error
     except Exception as error:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from .text import mended
+
 
 class TopoplugError(Exception):
     """Base of every error below."""
@@ -16,6 +18,14 @@ class InputError(TopoplugError, ValueError):
 
 class BudgetError(InputError):
     """The budget is too small for the method to learn from."""
+
+
+class NothingVerified(InputError):
+    def __init__(self) -> None:
+        super().__init__(
+            "No team scored above zero on any question, so there is nothing to learn from. "
+            "Check the scorer and the tasks' answers against the agents' replies."
+        )
 
 
 class PluginError(TopoplugError):
@@ -40,7 +50,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 def brief(error: BaseException) -> str:
     """One line about somebody else's exception. Servers echo bad keys, so the environment's are blanked."""
-    text = " ".join(str(error).split())
+    text = " ".join(mended(str(error)).split())
     for name, value in os.environ.items():
         if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper()):
             text = text.replace(value, f"${name}")

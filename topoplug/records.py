@@ -95,13 +95,16 @@ class Evaluation(Record):
     """The whole evaluation's time over its queries, many of which run at once."""
     tasks: int
     failed: int
-    """Queries on which a model, an agent or the scorer failed, or for which the budget did not suffice."""
+    """Queries on which a model, an agent or the scorer failed."""
+    unaffordable: int
+    """Queries that were not run, because the budget ran out."""
     spent: Usage
     outcomes: tuple[Outcome | None, ...] = Field(repr=False)
     """By task."""
 
     def __str__(self) -> str:
-        failed = f" ({self.failed} failed)" if self.failed else ""
+        failed = f", of which {self.failed} failed" if self.failed else ""
+        failed += f", though the budget left {self.unaffordable} unasked" if self.unaffordable else ""
         return (
             f"{self.accuracy:.1%} on {self.tasks} tasks{failed}; "
             f"{self.tokens:,.0f} tokens, {self.calls:.1f} calls and {self.seconds:.2f} s a query"

@@ -1,12 +1,13 @@
 """A labelled example."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage, convert_to_messages
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
 
 from .digests import digest
+from .text import Text, well_formed
 
 
 class Task(BaseModel):
@@ -24,13 +25,14 @@ class Task(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    question: str
-    answer: str | None = None
-    domain: str | None = None
+    question: Text
+    answer: Text | None = None
+    domain: Text | None = None
     conversation: Sequence[AnyMessage] = ()
     context: Any = None
     state: dict[str, Any] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
+    _key: str | None = PrivateAttr(None)
 
     @field_validator("question")
     @classmethod
@@ -45,9 +47,12 @@ class Task(BaseModel):
         if not isinstance(turns, list | tuple):
             raise ValueError("a conversation is a list of messages")
         try:
-            return convert_to_messages(turns)
+            messages = convert_to_messages(turns)
         except NotImplementedError as error:
             raise ValueError("a conversation is a list of messages") from error
+        for message in messages:
+            well_formed(message.text)
+        return messages
 
     @property
     def messages(self) -> list[BaseMessage]:
@@ -57,5 +62,17 @@ class Task(BaseModel):
     @property
     def key(self) -> str:
         """Identifies the task in a journal."""
+        return self._key or self.placed(0).key
+
+    def placed(self, position: int) -> Self:
+        """A copy whose key is fixed for a run in which it has this position.
+
+        The position tells apart tasks that differ only in objects that cannot be hashed, such as a user in the context.
+        """
+        extras = self.context, self.state, self.metadata
         turns = [(turn.type, turn.content) for turn in self.conversation]
-        return digest(self.question, self.answer, self.domain, turns, self.context, self.state, self.metadata)
+        copy = self.model_copy()
+        copy._key = digest(
+            self.question, self.answer, self.domain, turns, extras, extras != (None, {}, {}) and position
+        )
+        return copy

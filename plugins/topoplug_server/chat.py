@@ -43,7 +43,7 @@ def _only_model(url: str, key: str) -> str:
             served = [model.id for model in client.models.list()]
     except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
         raise InputError(f"The server at {url} rejected the key (HTTP {error.status_code}).") from None
-    except openai.OpenAIError as error:
+    except (openai.OpenAIError, AttributeError, TypeError) as error:
         raise InputError(f"The server at {url} cannot be reached, or does not list its models: {error}") from error
     if len(served) != 1:
         raise InputError(

@@ -109,6 +109,8 @@ def evaluate(
 @app.command()
 def ask(question: str, config: Config = HERE, designer: Saved = None, as_json: Json = False) -> None:
     """Put one question to the trained team."""
+    if not question.strip():
+        raise topoplug.InputError("The question is empty.")
     project = topoplug.load_project(config)
     team = project.team(topoplug.load(designer or project.out)).compile()
     answer = team.invoke({"messages": [("user", question)]})["messages"][-1]

@@ -4,6 +4,9 @@ from .corpus import Example as Example
 from .corpus import canonical as canonical
 from .corpus import examples as examples
 from .critic import Critic as Critic
+from .decoder import MOST_NODES as MOST_NODES
+from .decoder import Decoder as Decoder
+from .decoder import Sizes as Sizes
 from .edges import Draw as Draw
 from .edges import EdgeSpace as EdgeSpace
 from .edges import Matrix as Matrix
@@ -11,6 +14,12 @@ from .edges import adjacency as adjacency
 from .encoder import Vectors as Vectors
 from .encoder import embed as embed
 from .encoder import embed_one as embed_one
+from .generative import DecoderPolicy as DecoderPolicy
+from .generative import Embedder as Embedder
+from .generative import Latent as Latent
+from .generative import untrained_decoder as untrained_decoder
+from .graphs import GraphSpace as GraphSpace
+from .logits import FreeEdges as FreeEdges
 from .networks import Indices as Indices
 from .networks import arrays_of as arrays_of
 from .networks import dropped as dropped
@@ -22,6 +31,7 @@ from .networks import on_device as on_device
 from .networks import restored as restored
 from .networks import seeded as seeded
 from .options import DEFAULT_ENCODER as DEFAULT_ENCODER
+from .options import CorpusOptions as CorpusOptions
 from .options import EdgeOptions as EdgeOptions
 from .options import RewardOptions as RewardOptions
 from .pruning import SampledPolicy as SampledPolicy
@@ -29,11 +39,12 @@ from .pruning import pruned as pruned
 from .pruning import threshold as threshold
 from .reinforce import EdgeModel as EdgeModel
 from .reinforce import log_probabilities as log_probabilities
-from .reinforce import nuclear_norm as nuclear_norm
 from .reinforce import policy_gradient as policy_gradient
 from .roles import match_roles as match_roles
 from .schedule import Batches as Batches
 from .schedule import call_tokens as call_tokens
+from .search import Corpus as Corpus
+from .search import Search as Search
 from .starts import edge_space as edge_space
 from .starts import starting_logits as starting_logits
 from .templates import SHAPES as SHAPES
@@ -41,3 +52,4 @@ from .templates import Shape as Shape
 from .templates import Template as Template
 from .templates import TemplatePolicy as TemplatePolicy
 from .templates import template as template
+from .topics import Topics as Topics

@@ -17,7 +17,10 @@ from .networks import Indices
 
 @dataclass(frozen=True)
 class Decisions:
-    """`roles` is (B, S), with END from a graph's last step on. `edges[b, i, j]` is 1 if node i reads node j < i."""
+    """`roles` is (B, S), with END from a graph's last step on. `edges[b, i, j]` is 1 if node i reads node j < i.
+
+    `edges[b, i, i]` is 1 if the decision hears node i. Not every generator decides that.
+    """
 
     roles: Tensor
     edges: Tensor
@@ -31,6 +34,8 @@ class Decisions:
         for row, graph in enumerate(graphs):
             for i, j in graph.edges:
                 edges[row, j, i] = 1
+            for i in graph.decision.inputs:
+                edges[row, i, i] = 1
         return cls(torch.tensor(roles), edges)
 
     def to(self, device: torch.device) -> "Decisions":

@@ -19,6 +19,7 @@ from .encoder import Vectors
 from .topics import Topics
 
 MOST_EXAMPLES = 2500
+CAUTION = 0.1
 # Prior standard deviations, on the scale of a score: of who decides, who is read, each pair, and the graph's shape.
 DECIDER, SENDER, PAIR, SHAPE, DESCRIPTION = 0.25, 0.08, 0.12, 0.12, 0.5
 DIFFICULTY, HABIT, NOISE = 0.2, 0.25, 0.3  # of a question, of an agent on a question, and of one call
@@ -140,6 +141,8 @@ class Critic:
         graphs = {graph: at for at, graph in enumerate(dict.fromkeys(example.topology for example in verified))}
         tasks = {task: at for at, task in enumerate(dict.fromkeys(example.task for example in verified))}
         rewards = self.rewards(np.stack([questions[task] for task in tasks]), list(graphs), token_cost)
+        tried = np.bincount([graphs[example.topology] for example in verified])
+        rewards -= CAUTION / np.sqrt(tried)  # of many rare graphs, some look good by luck
         regrets = rewards.max(1, keepdims=True) - rewards
         regret = np.array([regrets[tasks[example.task], graphs[example.topology]] for example in verified])
         return np.array([example.score for example in verified]) * np.exp((regret.min() - regret) / temperature)

@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage
 from numpy.typing import NDArray
 
 from ..errors import InputError, brief
+from ..text import mended
 from .options import DEFAULT_ENCODER
 
 MAX_CHARACTERS = 8000  # well past what an encoder reads, and spares it tokenising the rest
@@ -42,7 +43,7 @@ def _model(encoder: str) -> Any:
 def embed(texts: Sequence[str], encoder: str = DEFAULT_ENCODER) -> Vectors:
     """A unit vector for each text, as rows. `encoder` is any Hugging Face encoder's name or folder."""
     with _lock:
-        clipped = [text[:MAX_CHARACTERS] for text in texts]
+        clipped = [mended(text[:MAX_CHARACTERS]) for text in texts]
         return _model(encoder).encode(clipped, normalize_embeddings=True, show_progress_bar=False).astype(np.float32)
 
 
@@ -51,7 +52,7 @@ def embed_one(text: str, encoder: str = DEFAULT_ENCODER) -> Vectors:
     return _remembered(text[:MAX_CHARACTERS], encoder).copy()
 
 
-@lru_cache(512)
+@lru_cache(2048)
 def _remembered(text: str, encoder: str) -> Vectors:
     return embed([text], encoder)[0]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -23,7 +23,8 @@ class EdgeModel(Protocol):
 
     space: EdgeSpace
 
-    def parameters(self) -> Iterator[torch.nn.Parameter]: ...
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """For the optimiser. A group with no `lr` takes the options'."""
 
     def __call__(self, tasks: Sequence[Task]) -> tuple[Tensor, Tensor]:
         """The logits, of shape (tasks, slots, slots), and a penalty to add to the loss."""
@@ -47,32 +48,33 @@ def surrogate(
 ) -> Tensor:
     """A quantity whose gradient estimates that of the reward, from the graphs of one query.
 
-    Every edge shares the team's reward, the score less the price of the tokens; but edges into an agent that was not
-    called changed nothing, and earn nothing. With local credit, an edge into an agent also earns the score of that
-    agent's reply, and an edge into the decision earns its sender's lead over the other agents.
+    Every edge shares the team's reward: the score less the price of the tokens. With local credit, an edge into an
+    agent also earns the score of that agent's reply, and an edge into the decision its sender's lead over the others.
     """
     team = np.array([[outcome.score - options.token_cost * outcome.tokens / unit] for outcome in outcomes])
     own = np.full((len(draws), len(logits)), np.nan)
     for row, draw, outcome in zip(own, draws, outcomes, strict=True):
         row[draw.slots] = outcome.node_scores or 0
-    called = np.isfinite(own)
     centre = centred if options.baseline and len(draws) > 1 else np.nan_to_num
     credit = centre(team) + options.local_credit * centre(own)
-    credit[:, :-1] *= called[:, :-1]
     sampled = torch.as_tensor(credit).to(logits)[:, None, :] * log_probabilities(logits, draws)
 
-    counts = called.sum(0) * np.any([draw.chosen[:, -1] for draw in draws], axis=0)
+    counts = np.isfinite(own).sum(0) * np.any([draw.chosen[:, -1] for draw in draws], axis=0)
     leads = centred(np.nansum(own, 0) / np.where(counts, counts, np.nan))
     return (
         sampled.sum() / len(draws) + options.local_credit * torch.as_tensor(leads).to(logits) @ logits[:, -1].sigmoid()
     )
 
 
-def policy_gradient(run: Run, model: EdgeModel, options: EdgeOptions, batches: Batches | None = None) -> Iterator[int]:
-    """Spend what remains of the budget on `options.steps` steps, yielding the number of each when it is done."""
-    optimiser = torch.optim.Adam(model.parameters(), options.lr, betas=(0.5, 0.99))
+def policy_gradient(
+    run: Run, model: EdgeModel, options: EdgeOptions, batches: Batches | None = None, share: float = 1.0
+) -> Iterator[int]:
+    """Take `options.steps` steps, yielding the number of each. They use up the budget, or this share of the tasks."""
+    optimiser = torch.optim.Adam(model.parameter_groups(), options.lr, betas=(0.5, 0.99))
     guess = (len(run.roles) + options.graphs) * call_tokens(run)
-    steps = (batches or Batches(run, options.epochs)).steps(options.steps, guess, most=options.batch or math.inf)
+    steps = (batches or Batches(run, options.epochs)).steps(
+        options.steps, guess, most=options.batch or math.inf, share=share
+    )
     for step, batch in enumerate(steps, start=1):
         run.progress(f"step {step} of {options.steps}")
         logits, penalty = model([task for task, _ in batch])
@@ -96,8 +98,3 @@ def policy_gradient(run: Run, model: EdgeModel, options: EdgeOptions, batches: B
             (penalty - torch.stack(gains).mean()).backward()
             optimiser.step()
         yield step
-
-
-def nuclear_norm(logits: Tensor, allowed: Tensor) -> Tensor:
-    """‖M ⊙ σ(θ)‖*, the sum of the singular values of the allowed edges' probabilities."""
-    return torch.linalg.svdvals(allowed * logits.sigmoid()).sum(-1)

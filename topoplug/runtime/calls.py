@@ -21,11 +21,13 @@ from ..errors import TeamError, TopoplugError, brief
 from ..models import Model, adjusted, setting
 from ..plugin import Options
 from ..usage import Usage, usage_of
-from .effects import Plan, invocation, pause
+from .effects import DeadlinePassed, Plan, invocation, pause
 from .speakers import Speaker
 
 INNER_TAG = "topoplug:inner"
 LONGEST_RETRY_AFTER = 120.0
+PATIENCE = 30.0  # seconds of waiting for a server in trouble; a rate limit is waited out for longer
+MOST_TIMEOUTS = 2
 
 
 class Limits(Options):
@@ -37,7 +39,7 @@ class Limits(Options):
     """Tries of one call, the first included."""
     backoff: float = Field(default=0.5, ge=0)
     """Seconds before the second try, at most. The wait doubles with each try."""
-    timeout: float = Field(default=600, gt=0)
+    timeout: float = Field(default=300, gt=0)
     """Seconds that one try may take."""
 
 
@@ -129,6 +131,9 @@ class Caller:
             runnable = adjusted(runnable, seed=seed + request.replica)  # or a repeated role would repeat itself
         return (yield from self.send(request, runnable, config))
 
+    def abandoned(self, request: Request) -> None:
+        """Called when a try has passed its deadline."""
+
     def send(self, request: Request, runnable: Model, config: RunnableConfig) -> Plan[Reply]:
         """Call `runnable`, which is the speaker's own or an adjusted copy, until it replies or may not be retried."""
         speaker, meter = request.speaker, _Meter()
@@ -137,6 +142,7 @@ class Caller:
         own: RunnableConfig = {"run_name": speaker.role.name, "metadata": {"topoplug_agent": speaker.role.name}}
         own["tags"] = [TAG_NOSTREAM] if not visible else [] if is_model else [INNER_TAG]
         config = merge_configs(config, own, {"callbacks": [meter]} if visible else None)
+        timeouts, waited = 0, 0.0
         for attempt in range(1, self.limits.attempts + 1):
             started = time.perf_counter()
             try:
@@ -146,11 +152,15 @@ class Caller:
             except Exception as error:
                 if isinstance(error, GraphBubbleUp) and not self.strict:  # an interrupt or a handoff
                     raise
-                if isinstance(error, TimeoutError) and not str(error):
-                    error.args = (f"no reply within {self.limits.timeout:g} s",)
-                if attempt == self.limits.attempts or speaker.role.once or meter.streamed or not is_transient(error):
-                    raise CallFailed(speaker.role.name, error, sum(meter.usages, Usage())) from error
+                if isinstance(error, DeadlinePassed):
+                    timeouts += 1
+                    self.abandoned(request)
                 backoff = self.limits.backoff * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1)
-                yield pause(max(backoff, _retry_after(error)))
+                wait = max(backoff, _retry_after(error))
+                waited += 0 if getattr(error, "status_code", None) == 429 else wait
+                spent = attempt == self.limits.attempts or timeouts == MOST_TIMEOUTS or waited > PATIENCE
+                if spent or speaker.role.once or meter.streamed or not is_transient(error):
+                    raise CallFailed(speaker.role.name, error, sum(meter.usages, Usage())) from error
+                yield pause(wait)
         counted = meter.usages or ([usage_of(request.messages, message)] if is_model or message.usage_metadata else [])
         return Reply(message, sum(counted, Usage()), time.perf_counter() - started)

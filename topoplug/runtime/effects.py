@@ -25,6 +25,11 @@ class Effect:
     timeout: float | None = None
 
 
+class DeadlinePassed(TimeoutError):
+    def __init__(self, seconds: float | None) -> None:
+        super().__init__(f"no reply within {seconds:g} s")
+
+
 Plan = Generator[Effect, Any, T]
 
 
@@ -58,7 +63,7 @@ def _block(effect: Effect) -> Any:
         return effect.blocking()
     future = in_thread(effect.blocking)
     if not wait([future], effect.timeout).done:
-        raise TimeoutError
+        raise DeadlinePassed(effect.timeout)
     return future.result()
 
 
@@ -82,10 +87,10 @@ async def aperform(plan: Plan[T], *, threaded: bool = False) -> T:
         effect = next(plan)
         while True:
             try:
-                async with asyncio.timeout(effect.timeout):
+                async with asyncio.timeout(effect.timeout) as deadline:
                     result = await (asyncio.wrap_future(in_thread(effect.blocking)) if threaded else effect.awaitable())
             except Exception as error:
-                effect = plan.throw(error)
+                effect = plan.throw(DeadlinePassed(effect.timeout) if deadline.expired() else error)
             else:
                 effect = plan.send(result)
     except StopIteration as done:

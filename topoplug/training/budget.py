@@ -16,11 +16,11 @@ from ..runtime.speakers import Cast, Speaker
 from ..task import Task
 from ..topology import Topology
 from ..usage import Usage, guess_tokens
-from .journal import Charge
+from .journal import Charge, Journal, Worst
 
 SLACK = 0.02
 SHORT_REPLY = 16  # assumed until a reply is seen, so that no budget is refused on a guess
-LONG_REPLY = 2048  # reserved until a few replies are seen
+LONG_REPLY = 1024  # reserved until a few replies are seen, and a quarter of it always
 FEW_CALLS = 4
 QUOTING = 16  # tokens around a quoted reply
 TOKEN_LIMITS = ("max_tokens", "max_output_tokens", "num_predict")
@@ -90,68 +90,59 @@ class Ledger:
         return 1.5 if all(self._alone[name].count for name, _ in self._calls(topology)) else 3.0
 
 
-@dataclass
-class _Worst:
-    """The worst seen of one speaker: its longest reply, and its largest input against the guess from the text."""
-
-    calls: int = 0
-    output: int = 0
-    input_ratio: float = 0.0
-
-
 @dataclass(frozen=True, eq=False)
 class Ticket:
-    """Leave to make a call. `limit` is the model setting, if any, that cuts its reply to what the budget has left."""
+    """Leave to make a call. Its reply is cut at `limit` tokens, if that is set; a `last` call has no more room."""
 
     speaker: Speaker
     guess: int
     reserved: float
-    limit: dict[str, int]
+    limit: int | None
+    last: bool
+
+    @property
+    def settings(self) -> dict[str, int]:
+        return dict.fromkeys(TOKEN_LIMITS, self.limit) if self.limit else {}
 
 
 class Gate:
-    """Admits calls in turn, while a slot is free and the worst that they could all cost fits under the cap."""
+    """Admits calls in turn, while a slot is free and the most that they could all cost fits under the cap."""
 
-    def __init__(self, budget: float, paid: int, concurrency: int) -> None:
-        self._room = budget * (1 + SLACK) - paid
-        self._concurrency = concurrency
+    def __init__(self, budget: float, journal: Journal, concurrency: int) -> None:
+        self.paid = journal.spent().tokens
+        self._cap, self._concurrency = budget * (1 + SLACK), concurrency
         self._open: list[Ticket] = []
-        self._worst: defaultdict[Speaker, _Worst] = defaultdict(_Worst)
+        self._worst = defaultdict(Worst, journal.worst())
         self._turn, self._freed = asyncio.Lock(), asyncio.Event()
 
-    def _bounds(self, speaker: Speaker, guess: int) -> tuple[float, float]:
-        """The most input and output tokens that a call should take."""
-        worst = self._worst[speaker]
-        stated = next((limit for name in TOKEN_LIMITS if (limit := setting(speaker.runnable, name) or 0) > 0), None)
-        unstated = max(2 * worst.output, LONG_REPLY if worst.calls < FEW_CALLS else 0)
-        ratio = worst.input_ratio * (1.1 if speaker.prompt is not None else 2) if worst.calls else 1.5
-        return guess * ratio, stated or unstated
-
-    async def admit(self, request: Request) -> Ticket:
+    async def admit(self, request: Request, at_least: int = 0) -> Ticket:
+        """`at_least` is the room to give a reply that was cut short before."""
         speaker, guess = request.speaker, guess_tokens(*(message.text for message in request.messages))
+        stated = next((limit for name in TOKEN_LIMITS if (limit := setting(speaker.runnable, name) or 0) > 0), None)
+        can_cut = self._cap < math.inf and any(has_setting(speaker.runnable, name) for name in TOKEN_LIMITS)
         async with self._turn:
             while True:
-                prompt, reply = self._bounds(speaker, guess)
-                fits = prompt + reply <= self._room - sum(ticket.reserved for ticket in self._open)
-                if not self._open or (fits and len(self._open) < self._concurrency):
+                worst = self._worst[speaker.role.name]
+                prompt = guess * (worst.input_ratio * (2 if speaker.prompt is None else 1.1) if worst.calls else 1.5)
+                usual = max(2 * worst.output, at_least, LONG_REPLY if worst.calls < FEW_CALLS else LONG_REPLY // 4)
+                reply = stated or usual
+                left = self._cap - self.paid - prompt - sum(ticket.reserved for ticket in self._open)
+                if not self._open or (reply <= left and len(self._open) < self._concurrency):
                     break
                 self._freed.clear()
                 await self._freed.wait()
-            limit = {}
-            if not fits:
-                left = math.floor(self._room - prompt)
-                limit = {name: left for name in TOKEN_LIMITS if has_setting(speaker.runnable, name)}
-                if left < max(SHORT_REPLY, 0 if limit else self._worst[speaker].output):
-                    raise OutOfBudget
-            self._open.append(Ticket(speaker, guess, prompt + reply, limit))
+            if left < min(reply, SHORT_REPLY if can_cut else max(SHORT_REPLY, worst.output)):
+                raise OutOfBudget
+            limit = math.floor(min(reply, left)) if can_cut and (not stated or reply > left) else None
+            self._open.append(Ticket(speaker, guess, prompt + reply, limit, last=reply > left))
             return self._open[-1]
 
     def settle(self, ticket: Ticket, usage: Usage) -> None:
         self._open.remove(ticket)
-        self._room -= usage.tokens
+        self.paid += usage.tokens
         self._freed.set()
         if usage.calls:
-            worst = self._worst[ticket.speaker]
+            worst = self._worst[ticket.speaker.role.name]
             worst.calls += 1
             worst.output = max(worst.output, usage.output_tokens)
             worst.input_ratio = max(worst.input_ratio, usage.input_tokens / ticket.guess)

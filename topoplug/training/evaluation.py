@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable
 from ..agent import Agent
 from ..designer import Designer
 from ..digests import digest
-from ..errors import BudgetError
+from ..errors import BudgetError, RunStopped
 from ..records import Evaluation
 from ..task import Task
 from ..topology import Topology
@@ -79,6 +79,9 @@ def evaluate_on(
         scored = [outcome for outcome in outcomes if outcome]
         if not scored:
             raise BudgetError(f"A budget of {setup.budget:,} tokens does not cover one query.")
+        if not any(outcome.answer for outcome in scored):
+            raise RunStopped("Every answer was empty. A reasoning model may need a higher token limit.")
+        failed = sum(trial.key in engine.errors for trial in trials)
         return Evaluation(
             accuracy=fmean(outcome.score for outcome in scored),
             tokens=fmean(outcome.tokens for outcome in scored),
@@ -86,7 +89,8 @@ def evaluate_on(
             latency=fmean(outcome.latency for outcome in scored),
             seconds=(time.perf_counter() - started) / len(scored),
             tasks=len(outcomes),
-            failed=len(outcomes) - len(scored),
+            failed=failed,
+            unaffordable=len(outcomes) - len(scored) - failed,
             spent=engine.caller.journal.spent(),
             outcomes=tuple(outcomes),
         )

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS calls (
-    key TEXT PRIMARY KEY, speaker TEXT, reply TEXT, seconds REAL,
+    key TEXT PRIMARY KEY, speaker TEXT, reply TEXT, seconds REAL, guess INTEGER,
     input_tokens INTEGER, output_tokens INTEGER, calls INTEGER, guessed INTEGER
 );
 CREATE TABLE IF NOT EXISTS flights (id INTEGER PRIMARY KEY);
@@ -54,6 +54,15 @@ class Rollout(Record):
     charges: tuple[Charge, ...]
 
 
+@dataclass
+class Worst:
+    """The worst seen of one speaker: its longest reply, and its largest input against the guess from the text."""
+
+    calls: int = 0
+    output: int = 0
+    input_ratio: float = 0.0
+
+
 class Manifest(Versioned):
     """What a run was started with: readable values where they are short, and otherwise hashes."""
 
@@ -66,24 +75,30 @@ class Journal:
 
     def reply(self, key: str) -> Reply | None:
         row = self._database.execute("SELECT * FROM calls WHERE key = ? AND reply IS NOT NULL", (key,)).fetchone()
-        return row and Reply(AIMessage(row[2]), Usage(*row[4:]), row[3])
+        return row and Reply(AIMessage(row[2]), Usage(*row[5:]), row[3])
 
     def take_off(self) -> int | None:
         """Note a call about to be made. One that never lands was lost."""
         with self._database as database:
             return database.execute("INSERT INTO flights DEFAULT VALUES").lastrowid
 
-    def land(self, flight: int | None, key: str, speaker: str, text: str | None, seconds: float, usage: Usage) -> None:
-        """Record a call's reply, or what a call that gave none cost."""
+    def land(self, flight: int | None, key: str, speaker: str, guess: int, reply: Reply | None, usage: Usage) -> None:
+        """Record a call's reply, or what a call that gave none cost. `guess` is what its input was taken to be."""
         with self._database as database:
             database.execute("DELETE FROM flights WHERE id = ?", (flight,))
-            if text is not None or usage.tokens:
-                row = (key, speaker, text, seconds, *astuple(usage))
-                database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            if reply or usage.tokens:
+                said = (str(reply.message.text), reply.seconds) if reply else (None, 0.0)
+                row = (key, speaker, *said, guess, *astuple(usage))
+                database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def spent(self) -> Usage:
         sums = "TOTAL(input_tokens), TOTAL(output_tokens), TOTAL(calls), TOTAL(guessed)"
         return Usage(*map(int, self._database.execute(f"SELECT {sums} FROM calls").fetchone()))
+
+    def worst(self) -> dict[str, Worst]:
+        figures = "COUNT(*), MAX(output_tokens), MAX(1.0 * input_tokens / guess)"
+        rows = self._database.execute(f"SELECT speaker, {figures} FROM calls GROUP BY speaker")
+        return {speaker: Worst(*worst) for speaker, *worst in rows}
 
     def lost_calls(self) -> int:
         return self._database.execute("SELECT COUNT(*) FROM flights").fetchone()[0]

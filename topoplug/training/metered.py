@@ -15,10 +15,13 @@ from ..models import adjusted, setting
 from ..runtime.calls import Caller, CallFailed, Limits, Reply, Request
 from ..runtime.effects import Effect, Plan, aperform
 from ..task import Task
-from ..usage import Usage
-from .budget import Gate, OutOfBudget
+from ..text import mended
+from ..usage import Usage, guess_tokens
+from .budget import Gate, OutOfBudget, Ticket
 from .health import Health
 from .journal import Charge, Journal
+
+MORE_ROOM = 8
 
 
 @dataclass
@@ -52,9 +55,13 @@ class MeteredCaller(Caller):
         super().__init__(limits)
         self.health = Health()
         self.journal, self._seed, self._threaded = journal, seed, threaded
-        self.budget, self.paid = budget, journal.spent().tokens
-        self._gate = Gate(budget, self.paid, limits.concurrency)
+        self.budget, self._gate = budget, Gate(budget, journal, limits.concurrency)
         self._flying: dict[str, asyncio.Task[_Paid]] = {}
+
+    @property
+    def paid(self) -> int:
+        """The tokens in the journal."""
+        return self._gate.paid
 
     def call(self, request: Request, config: RunnableConfig) -> Plan[Reply]:
         return (yield Effect(NotImplemented, lambda: self.acall(request, config)))
@@ -62,7 +69,7 @@ class MeteredCaller(Caller):
     async def acall(self, request: Request, config: RunnableConfig, *, scoring: bool = False) -> Reply:
         tab, speaker = current_tab.get(), request.speaker
         draw = None if scoring or setting(speaker.runnable, "temperature") == 0 else (tab.sample, request.replica)
-        given = None if speaker.prompt is not None else (tab.task.context, request.state)
+        given = None if speaker.prompt is not None else tab.task.key  # a runnable reads its context and state too
         key = digest(speaker.key, [(message.type, message.content) for message in request.messages], given, draw)
 
         def enter(paid: _Paid) -> None:
@@ -106,13 +113,35 @@ class MeteredCaller(Caller):
             flight.cancel()
         await asyncio.gather(*flights, return_exceptions=True)
 
+    def abandoned(self, request: Request) -> None:
+        """A try that timed out may be billed all the same, so it is charged as its input and as much again."""
+        guess = guess_tokens(*(message.text for message in request.messages))
+        usage = Usage(guess, guess, calls=1, guessed=1)
+        self.journal.land(None, uuid4().hex, request.speaker.role.name, guess, None, usage)
+        self._gate.paid += usage.tokens
+
     async def _pay(self, key: str, request: Request, config: RunnableConfig) -> _Paid:
-        try:
-            ticket = await self._gate.admit(request)
-        except OutOfBudget as refusal:
-            return _Paid(key, Usage(), refusal)
-        runnable, name, usage = request.speaker.runnable, request.speaker.role.name, Usage()
-        settings: dict[str, Any] = dict(ticket.limit)
+        room = 0
+        while True:
+            try:
+                ticket = await self._gate.admit(request, room)
+            except OutOfBudget as refusal:
+                return _Paid(key, Usage(), refusal)
+            paid = await self._fly(key, request, config, ticket)
+            if not isinstance(paid.result, OutOfBudget) or ticket.last:
+                break
+            room = MORE_ROOM * (ticket.limit or 0)  # it was cut at the room set aside for it, and there is more
+        name = repr(request.speaker.role.name)
+        if isinstance(paid.result, CallFailed):
+            task, retried = current_tab.get().task.key, request.speaker.prompt is not None
+            self.health.failed(name, task, paid.result.cause, retried=retried)
+        elif isinstance(paid.result, Reply):
+            self.health.succeeded(name)
+        return paid
+
+    async def _fly(self, key: str, request: Request, config: RunnableConfig, ticket: Ticket) -> _Paid:
+        runnable, usage = request.speaker.runnable, Usage()
+        settings: dict[str, Any] = {**ticket.settings}
         if (seed := setting(runnable, "seed")) is not None:
             settings["seed"] = seed_of(seed, self._seed, key)  # one fixed seed would make every sample the same
         if setting(runnable, "cache") or get_llm_cache():
@@ -122,25 +151,20 @@ class MeteredCaller(Caller):
             flight = self.journal.take_off()
             try:
                 plan = self.send(request, adjusted(runnable, **settings), config)
-                result = await aperform(plan, threaded=self._threaded)
-                usage = result.usage
-                if ticket.limit and usage.output_tokens >= min(ticket.limit.values()):
+                reply = await aperform(plan, threaded=self._threaded)
+                usage, result = reply.usage, replace(reply, message=AIMessage(mended(reply.message.text)))
+                if ticket.limit and _was_cut(reply, ticket.limit):
                     result = OutOfBudget()
             except CallFailed as failure:
                 result, usage = failure, failure.usage
-            if isinstance(result, Reply):
-                text = result.message.text.encode(errors="replace").decode()
-                result = replace(result, message=AIMessage(text))
-                self.journal.land(flight, key, name, text, result.seconds, usage)
-            else:
-                key = uuid4().hex
-                self.journal.land(flight, key, name, None, 0.0, usage)
+            kept = result if isinstance(result, Reply) else None
+            key = key if kept else uuid4().hex
+            self.journal.land(flight, key, request.speaker.role.name, ticket.guess, kept, usage)
         finally:
             self._gate.settle(ticket, usage)
-            self.paid += usage.tokens
-        if isinstance(result, CallFailed):
-            task, retried = current_tab.get().task.key, request.speaker.prompt is not None
-            self.health.failed(repr(name), task, result.cause, retried=retried)
-        elif isinstance(result, Reply) and result.message.text.strip():
-            self.health.succeeded(repr(name))
         return _Paid(key, usage, result)
+
+
+def _was_cut(reply: Reply, limit: int) -> bool:
+    reached = reply.usage.output_tokens >= limit and not reply.usage.guessed
+    return reached or reply.message.response_metadata.get("finish_reason") == "length"

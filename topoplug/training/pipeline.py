@@ -93,6 +93,7 @@ def train_on(
                 engine.check()  # failures, if there were many, are the real cause
                 raise
             engine.check()
+            run.check_signal()
             stages[name] = engine.ledger.spent - before
             if not (made if kind == "selector" else isinstance(made, Policy)):
                 raise PluginError(f"The {kind} {name!r} returned {'no tasks' if kind == 'selector' else 'no policy'}.")

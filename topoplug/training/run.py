@@ -1,22 +1,26 @@
 """What a method is given: the agents and tasks, seeded randomness, and the door to the rollout engine."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..agent import Role
-from ..errors import BudgetError
-from ..learning.corpus import Example
+from ..errors import BudgetError, NothingVerified
 from ..learning.encoder import Vectors, embed, topical_turn
 from ..learning.options import DEFAULT_ENCODER
 from ..records import Outcome
+from ..registry import registry
 from ..task import Task
 from ..topology import Topology
 from .engine import Engine, Trial
+from .journal import read_history
 
 LANDMARKS = 96
+TASKS_WITHOUT_SIGNAL = 50
 
 
 class Run:
@@ -57,11 +61,29 @@ class Run:
         return list(self._engine.outcomes.values())
 
     def task(self, key: str) -> Task:
+        """The task that an outcome names."""
         return self._by_key[key]
+
+    def recall(self, folder: str | PathLike[str]) -> list[Outcome]:
+        """The outcomes in an earlier run's journal. They cost nothing, and `task` then knows their tasks."""
+        tasks, outcomes = read_history(Path(folder))
+        self._by_key = self._by_key | {key: task for key, task in tasks.items() if key not in self._by_key}
+        return outcomes
 
     def rollouts(self, trials: Iterable[Trial]) -> list[Outcome | None]:
         """Run trials, many at once. None marks one that failed or could not be afforded: learn nothing from it."""
-        return self._engine.run(list(trials))
+        outcomes = self._engine.run(list(trials))
+        self.check_signal(TASKS_WITHOUT_SIGNAL)
+        return outcomes
+
+    def check_signal(self, tasks: int = 1) -> None:
+        """Stop if this many tasks have been tried and no reply has ever scored."""
+        seen = self._engine.outcomes.values()
+        if (
+            not any(outcome.score or any(outcome.node_scores) for outcome in seen)
+            and len({o.task for o in seen}) >= tasks
+        ):
+            raise NothingVerified
 
     def estimate(self, topology: Topology) -> float:
         """The tokens of one rollout with no call reused, judged by the calls so far. Before any, it is a low guess."""
@@ -70,9 +92,11 @@ class Run:
     def require(self, tokens: float, what: str) -> None:
         """Refuse a budget that cannot spare `tokens` more for `what`."""
         if tokens > self.remaining:
+            budget, spent = self._engine.caller.budget, self._engine.ledger.spent
+            needed = (spent + tokens) * max(1, budget) / max(1, spent + self.remaining)  # a stage has only a share
             raise BudgetError(
-                f"The budget is too small to learn from: {what} needs at least {tokens:,.0f} more tokens, and has "
-                f"{self.remaining:,.0f}. Raise the budget well past that, or use fewer agents."
+                f"The budget is too small to learn from: {what} alone needs one of about {needed:,.0f} tokens or "
+                f"more, not {budget:,}. Raise it well past that, or use fewer agents."
             )
 
     @contextmanager
@@ -85,6 +109,19 @@ class Run:
         finally:
             self._engine.limit = outer
             self._engine.refused = refused if share < 1 else self._engine.refused
+
+    @contextmanager
+    def using(self, tasks: Sequence[Task]) -> Iterator[None]:
+        """Within the block, `self.tasks` are these."""
+        outer, self.tasks = self.tasks, list(tasks)
+        try:
+            yield
+        finally:
+            self.tasks = outer
+
+    def plugin(self, kind: str, name: str, options: Mapping[str, Any]) -> Any:
+        """Another installed plugin, to use as a part of this one."""
+        return registry().make(kind, name, options)
 
     def progress(self, doing: str) -> None:
         """Say what the method is doing. Call it often in long computations: a cancelled run stops here."""
@@ -101,11 +138,6 @@ class Run:
         """Each task's question as a unit vector. In a conversation it is the turn that the designer will read."""
         landmarks = self.landmarks(encoder) if any(task.conversation for task in tasks) else None
         return self._embedded([topical_turn(task.messages, encoder, landmarks) for task in tasks], encoder)
-
-    def questions(self, seen: Iterable[Example], encoder: str = DEFAULT_ENCODER) -> dict[str, Vectors]:
-        """The embedding of each example's task, by its key."""
-        keys = list(dict.fromkeys(example.task for example in seen))
-        return dict(zip(keys, self.embed([self.task(key) for key in keys], encoder), strict=True))
 
     def _some_tasks(self) -> list[Task]:
         return list(self._by_key.values())[:LANDMARKS]

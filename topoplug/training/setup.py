@@ -61,11 +61,13 @@ class Setup:
             raise InputError("There are no tasks. Give at least one topoplug.Task, or read some with read_tasks.")
         if not all(isinstance(task, Task) for task in self.tasks):
             raise InputError("Tasks must be topoplug.Task objects. Use Task(question=..., answer=...) or read_tasks.")
+        self.tasks = [task.placed(position) for position, task in enumerate(self.tasks)]
         self.seed, budget, out = settings.get("seed", 0), settings.get("budget"), settings.get("out")
         if not isinstance(self.seed, int) or self.seed < 0:
             raise InputError(f"The seed must be a whole number, zero or more, not {self.seed!r}.")
         if not isinstance(budget, Budget | None):
             raise InputError(f"The budget must be a topoplug.Budget(tokens=...), not {type(budget).__name__}.")
+        self.limits = Limits.parse(settings.get("limits") or {}, "limits")
         self.budget, self.out = None if budget is None else budget.tokens, None if out is None else Path(out)
         self.cast = Cast(agents, settings.get("model"), rehearsal=True)
         self.marker = Marker(settings["scorer"], self.tasks)
@@ -87,6 +89,6 @@ class Setup:
             "seed": self.seed,
         }
         with open_journal(self.out, identity, resume=self._settings.get("resume", False)) as journal:
-            limits, budget = self._settings.get("limits") or Limits(), math.inf if self.budget is None else self.budget
-            caller = MeteredCaller(limits, journal, budget, self.seed, threaded=host.threaded)
+            budget = math.inf if self.budget is None else self.budget
+            caller = MeteredCaller(self.limits, journal, budget, self.seed, threaded=host.threaded)
             yield Engine(host, self.cast, self.marker, caller, Ledger(self.cast, self.tasks), reader)

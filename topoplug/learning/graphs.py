@@ -1,4 +1,4 @@
-"""The graphs that ARG-Designer can generate: blueprints to explore, and a graph's near neighbours."""
+"""The graphs that a generator can give: blueprints to explore, and a graph's near neighbours."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,25 +7,35 @@ from typing import Literal
 
 import numpy as np
 
-from topoplug import Decision, Role, Topology, learning
+from ..agent import Role
+from ..topology import Decision, Topology
+from .corpus import canonical
+from .templates import Shape, template
 
 
 @dataclass(frozen=True)
 class GraphSpace:
+    """The decision hears the agents that nobody else reads, or all of them, or any that a graph names."""
+
     roles: tuple[Role, ...]
     min_agents: int
     max_agents: int
-    decision: Literal["sinks", "all"]
+    decision: Literal["sinks", "all", "any"]
+
+    def __post_init__(self) -> None:
+        if self.decision not in ("sinks", "all", "any"):
+            raise ValueError(f"unknown decision {self.decision!r}")
 
     @cached_property
     def names(self) -> list[str]:
         return [role.name for role in self.roles]
 
-    def graph(self, nodes: Sequence[str], pairs: Iterable[Sequence[int]]) -> Topology:
+    def graph(self, nodes: Sequence[str], pairs: Iterable[Sequence[int]], heard: Sequence[int] = ()) -> Topology:
         edges = tuple((i, j) for i, j in pairs)
-        read = {i for i, _ in edges} if self.decision == "sinks" else set()
-        decision = Decision.over(node for node in range(len(nodes)) if node not in read)
-        return learning.canonical(Topology(nodes=tuple(nodes), edges=edges, decision=decision), self.names)
+        if self.decision != "any" or not heard:
+            read = set() if self.decision == "all" else {i for i, _ in edges}
+            heard = [node for node in range(len(nodes)) if node not in read]
+        return canonical(Topology(nodes=tuple(nodes), edges=edges, decision=Decision.over(heard)), self.names)
 
     def fits(self, nodes: Sequence[str]) -> bool:
         repeats = any(role.once and nodes.count(role.name) > 1 for role in self.roles)
@@ -33,15 +43,15 @@ class GraphSpace:
 
     def holds(self, graph: Topology) -> bool:
         """Whether the generator can give exactly this graph."""
-        return self.fits(graph.nodes) and self.graph(graph.nodes, graph.edges) == graph
+        return self.fits(graph.nodes) and self.graph(graph.nodes, graph.edges, graph.decision.inputs) == graph
 
-    def blueprint(self, shape: learning.Shape, size: int, rng: np.random.Generator) -> Topology:
+    def blueprint(self, shape: Shape, size: int, rng: np.random.Generator) -> Topology:
         """A named topology over roles drawn afresh. They repeat only once every role has been drawn."""
         size = min(max(size, self.min_agents), self.max_agents)
         repeatable = [role.name for role in self.roles if not role.once]
         pool = [self.names[at] for at in rng.permutation(len(self.names))]
         nodes = (pool + [repeatable[at] for at in rng.permutation(len(repeatable))] * size)[:size]
-        return self.graph(nodes, np.argwhere(np.triu(learning.template(shape, len(nodes)).spatial)).tolist())
+        return self.graph(nodes, np.argwhere(np.triu(template(shape, len(nodes)).spatial)).tolist())
 
     def pruned(self, graph: Topology) -> list[Topology]:
         """The graph without one node, or without one edge."""

@@ -1,5 +1,6 @@
-"""The generator of "Assemble Your Crew: Automatic Multi-agent Communication Topology Design via Autoregressive Graph
-Generation": P(G | q) = Π_i P(role_i | G_<i, q) · Π_{j<i} P(j → i | role_i, G_<i, q), closed by END.
+"""Generates a graph one decision at a time, as ARG-Designer (arXiv 2507.18224) does.
+
+P(G | q) = Π_i P(role_i | G_<i, q) · Π_{j<i} P(j → i | role_i, G_<i, q), closed by END.
 """
 
 import math
@@ -8,11 +9,15 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from topoplug import Options
-from topoplug.learning import Decisions, Walk, mlp
+from ..plugin import Options
+from .autoregressive import Decisions, Walk
+from .networks import mlp
 
 BLOCKED = -1e4  # not −∞, which would turn the padding's zeros into NaN
 SIMILARITY_SCALE = 10.0
+
+
+MOST_NODES = 32
 
 
 class Sizes(Options):
@@ -20,11 +25,18 @@ class Sizes(Options):
     roles: int
     width: int
     min_agents: int
-    max_agents: int = Field(le=12)
+    max_agents: int = Field(le=MOST_NODES)
     latent: int = 0
+    """The length of the vector that follows the question's embedding in the inputs."""
+    layers: int = Field(default=1, ge=1, le=8)
+    """Of the node GRU."""
+    decision_edges: bool = False
+    """Each node also decides whether the decision hears it."""
+    edge_threshold: float = Field(default=0.5, gt=0, lt=1)
+    """The least probability of an edge in the likeliest graph."""
 
 
-class Generator(nn.Module):
+class Decoder(nn.Module):
     """Buffers: `roles` (R, d), the frozen z_r; `once` (R), the roles that cannot repeat; `centre` (d), the mean query.
 
     A role's vector is a projection of z_r plus an offset of its own, so a new role needs only its embedding.
@@ -32,6 +44,7 @@ class Generator(nn.Module):
 
     roles: Tensor
     once: Tensor
+    novel: Tensor
     centre: Tensor
 
     def __init__(self, sizes: Sizes) -> None:
@@ -39,16 +52,19 @@ class Generator(nn.Module):
         self.sizes, d, width = sizes, sizes.embedding, sizes.width
         self.register_buffer("roles", torch.zeros(sizes.roles, d))
         self.register_buffer("once", torch.zeros(sizes.roles, dtype=torch.bool))
+        self.register_buffer("novel", torch.zeros(sizes.roles, dtype=torch.bool))
         self.register_buffer("centre", torch.zeros(d))
         self.query = nn.Sequential(nn.Linear(d, width), nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width))
         self.latent = nn.Linear(sizes.latent, width, bias=False) if sizes.latent else None
         self.role, self.offsets = nn.Linear(d, width), nn.Parameter(torch.zeros(sizes.roles, width))
         self.end, self.similarity = nn.Parameter(torch.zeros(1, width)), nn.Parameter(torch.ones(()))
         self.history = nn.GRUCell(width, width)
-        self.node_in, self.node = mlp(width + sizes.max_agents, width, width), nn.GRUCell(width, width)
+        self.node_in = mlp(width + sizes.max_agents, width, width)
+        self.node = nn.ModuleList(nn.GRUCell(width, width) for _ in range(sizes.layers))
         self.node_out, self.key = mlp(width, width, width), mlp(width, width, width)
         self.edge_start, self.edge_in = mlp(2 * width, width, width), mlp(width + 2, width, width)
         self.edge, self.edge_out = nn.GRUCell(width, width), mlp(width, width, 1)
+        self.heard = mlp(width, width, 1) if sizes.decision_edges else None
 
     def condition(self, inputs: Tensor) -> Tensor:
         """f_q, (B, width), from the question's embedding, which an initializer's latent may follow."""
@@ -68,13 +84,25 @@ class Generator(nn.Module):
         roles = f.new_full((batch, steps), end, dtype=torch.long)
         role_logits, role_steps = f.new_zeros(batch, steps, end + 1), f.new_zeros(batch, steps)
         edges, edge_logits, edge_steps = (f.new_zeros(batch, steps, steps) for _ in range(3))
-        a, h, e = torch.zeros_like(f), torch.zeros_like(f), f.new_zeros(batch, sizes.max_agents)
+        a, states, e = torch.zeros_like(f), [torch.zeros_like(f)] * sizes.layers, f.new_zeros(batch, sizes.max_agents)
         going, picked = f.new_ones(batch, dtype=torch.bool), list[Tensor]()
+        margin = 0.0 if source else math.log(sizes.edge_threshold / (1 - sizes.edge_threshold))
+
+        def link(i: int, j: int, logit: Tensor) -> Tensor:
+            edge = (
+                given.edges[:, i, j] if given else _pick(nn.functional.pad(logit, (1, 0), value=margin), source) * going
+            )
+            edges[:, i, j], edge_logits[:, i, j], edge_steps[:, i, j] = edge, logit[:, 0], going
+            return edge
 
         for i in range(steps):
             gate = ((a * f).sum(1, keepdim=True) / math.sqrt(sizes.width)).sigmoid()
-            h = self.node(self.node_in(torch.cat([(1 - gate) * a + gate * f, e], 1)), h)
-            logits = (self.node_out(h) @ keys.T + fit).masked_fill(self._blocked(roles[:, :i]), BLOCKED)
+            h = self.node_in(torch.cat([(1 - gate) * a + gate * f, e], 1))
+            for layer, cell in enumerate(self.node):
+                h = states[layer] = cell(h, states[layer])
+            logits = self._with_newcomers(self.node_out(h) @ keys.T + fit, inputs).masked_fill(
+                self._blocked(roles[:, :i]), BLOCKED
+            )
             role = given.roles[:, i] if given else _pick(logits, source)
             role = role.masked_fill(~going, end)
             roles[:, i], role_logits[:, i], role_steps[:, i] = role, logits, going
@@ -85,20 +113,29 @@ class Generator(nn.Module):
             k, decided = self.edge_start(torch.cat([h, own], 1)), f.new_zeros(batch, 2)
             for j in reversed(range(i)):
                 k = self.edge(self.edge_in(torch.cat([picked[j], decided], 1)), k)
-                logit = self.edge_out(k)
-                edge = given.edges[:, i, j] if given else _pick(nn.functional.pad(logit, (1, 0)), source) * going
-                edges[:, i, j], edge_logits[:, i, j], edge_steps[:, i, j] = edge, logit[:, 0], going
+                edge = link(i, j, self.edge_out(k))
                 decided = torch.stack([edge, 1 - edge], 1).to(f)
+            if self.heard is not None:
+                link(i, i, self.heard(k))
             picked.append(own)
             a = self.history(own, a)
             e = nn.functional.pad(2 * edges[:, i, :i].flip(1) - 1, (0, sizes.max_agents - i))
         return Walk(Decisions(roles, edges), role_logits, edge_logits, role_steps, edge_steps)
 
+    def _with_newcomers(self, logits: Tensor, inputs: Tensor) -> Tensor:
+        """Nothing is known of a `novel` role, so it beats the best known one when its description fits better."""
+        if not self.novel.any():
+            return logits
+        fits, known = inputs[:, : self.sizes.embedding] @ self.roles.T, ~self.novel | self.novel.all()
+        level = logits[:, :-1][:, known].amax(1, keepdim=True)
+        guess = level + SIMILARITY_SCALE * (fits - fits[:, known].amax(1, keepdim=True))
+        return torch.cat([torch.where(self.novel, guess, logits[:, :-1]), logits[:, -1:]], 1)
+
     def _blocked(self, earlier: Tensor) -> Tensor:
         """(B, R + 1): a role that cannot repeat, every role at the largest size, and END below the smallest."""
         size, count = earlier.shape[1], len(self.roles)
         used = (earlier[..., None] == torch.arange(count, device=earlier.device)).any(1)
-        roles = (used & self.once) | (size >= self.sizes.max_agents)
+        roles = (used & (self.once | self.novel)) | (size >= self.sizes.max_agents)
         return torch.cat([roles, ~roles.all(1, keepdim=True) & (size < self.sizes.min_agents)], 1)
 
 

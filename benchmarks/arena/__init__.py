@@ -1,0 +1,1 @@
+"""A simulated team whose agents' true strengths are known. See docs/benchmarks.md."""
