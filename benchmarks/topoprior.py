@@ -16,7 +16,7 @@ from arena.world import DOMAINS
 
 BACKBONES = ("agentprune", "agentdropout", "gdesigner", "argdesigner")
 BUDGET, PRIOR_BUDGET = 300_000, 500_000
-SHARES, FRACTIONS = (0.125, 0.25, 0.5, 1), (0.05, 0.1, 0.2)
+SHARES, FRACTIONS = (0.25, 0.5, 1), (0.05, 0.1, 0.2)
 
 
 def trial(bench, figures):

@@ -19,6 +19,7 @@ class ToyServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.model, self.requests, self.keys, self.lock = toy_model(), [], [], threading.Lock()
         self.fault = lambda number: None
+        self.logprobs = lambda body: None
         self.stopped = False
 
     def __enter__(self):
@@ -70,6 +71,7 @@ class Handler(BaseHTTPRequestHandler):
         head, said = {"id": f"reply-{number}", "model": "toy"}, {"role": "assistant", "content": message.text}
         if not body.get("stream"):
             choice = {"index": 0, "message": said, "finish_reason": "stop"}
+            choice["logprobs"] = server.logprobs(body) if body.get("logprobs") else None
             return self.reply(200, head | {"choices": [choice], "usage": usage})
         chunks = [{"choices": [{"index": 0, "delta": said, "finish_reason": "stop"}]}]
         chunks += [{"choices": [], "usage": usage}] if body.get("stream_options", {}).get("include_usage") else []

@@ -18,7 +18,9 @@ def space(size, rounds):
 )
 def test_each_round_drops_its_share_but_never_all(size, rounds, alpha, each):
     edges, rng = space(size, rounds), np.random.default_rng(0)
-    dropped = weakest(edges, rng.random(edges.allowed.shape), AgentDropoutOptions(node_dropout=alpha), rng)
+    dropped = weakest(
+        edges, rng.random(edges.allowed.shape), AgentDropoutOptions(node_dropout=alpha, spare_last=False), rng
+    )
     assert [slot // size for slot in dropped] == [t for t in range(rounds) for _ in range(each)]
 
 
@@ -27,7 +29,9 @@ def test_the_agent_with_the_least_weight_is_dropped_from_that_round_only(incomin
     edges, p = space(3, 2), np.full((7, 7), 0.5)
     p[0, :], p[:, 2], p[4, :], p[:, 4] = 0.3, 0.0, 0.0, 0.0
     p[1:3, 0] = 1
-    dropped = weakest(edges, p, AgentDropoutOptions(count_incoming=incoming), np.random.default_rng(0))
+    dropped = weakest(
+        edges, p, AgentDropoutOptions(count_incoming=incoming, spare_last=False), np.random.default_rng(0)
+    )
     assert dropped == expected
     assert len(edges.without(dropped).full().nodes) == 4
 
@@ -44,4 +48,13 @@ class TestContract(EvolverContract):
 
 class TestPapersSettings(EvolverContract):
     plugin = "agentdropout"
-    options = {"agentdropout": {"frozen": False, "reset": True, "count_incoming": True, "rounds": 3, "steps": 2}}
+    options = {
+        "agentdropout": {
+            "frozen": False,
+            "reset": True,
+            "spare_last": False,
+            "count_incoming": True,
+            "rounds": 3,
+            "steps": 2,
+        }
+    }

@@ -42,6 +42,7 @@ from .task_files import read_tasks as read_tasks
 from .topology import Decision as Decision
 from .topology import Exit as Exit
 from .topology import Topology as Topology
+from .training.distillation import distill as distill
 from .training.engine import Trial as Trial
 from .training.evaluation import aevaluate as aevaluate
 from .training.evaluation import evaluate as evaluate

@@ -81,6 +81,8 @@ class Outcome(Record):
     node_tokens: tuple[int, ...]
     node_scores: tuple[float | None, ...] = ()
     """Each reply's own score, where it was asked for."""
+    odds: dict[str, float] = Field(default_factory=dict)
+    """The log-probabilities of the likeliest tokens in the answer's place, where asked for and given."""
 
 
 class Evaluation(Record):

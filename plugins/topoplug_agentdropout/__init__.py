@@ -11,14 +11,18 @@ class AgentDropoutOptions(EdgeOptions):
     """Rounds of talk. By default the initializer's, or else two."""
     steps: int = Field(default=10, ge=1)
     """Gradient steps in each stage."""
-    token_share: float = Field(default=0.28, gt=0, le=1)
+    token_share: float = Field(default=0.31, gt=0, le=1)
     """Raise `keep` until a query costs this share of the all-to-all team's tokens, or as much as with no edges."""
-    edge_start: float = Field(default=0.3, gt=0, lt=1)
+    edge_start: float = Field(default=0.35, gt=0, lt=1)
     """The starting probability of an edge between agents."""
+    keep_heard: float = Field(default=0.33, ge=0, le=1)
+    """The least probability of an edge into the decision."""
     node_dropout: float = Field(default=0.2, ge=0, lt=1)
     """α: the share of the agents dropped from each round."""
     edge_dropout: float = Field(default=0.2, ge=0, lt=1)
     """β: the share of the edges dropped from each matrix."""
+    spare_last: bool = True
+    """Of several rounds, drop no share from the last: the edges into the decision choose who speaks in it."""
     count_incoming: bool = False
     """Rank an agent by the edges into it as well as by those out of it."""
     reset: bool = False

@@ -15,7 +15,7 @@ def weakest(
     """The slots to drop: in each round the share α with the least weighted degree, one at least and never all."""
     weights, size, dropped = space.allowed * probabilities, len(space.names), []
     degrees = weights.sum(1) + options.count_incoming * weights.sum(0)
-    for first in range(0, space.rounds * size, size):
+    for first in range(0, max(1, space.rounds - options.spare_last) * size, size):
         present = rng.permutation([slot for slot in range(first, first + size) if space.allowed[slot].any()]).astype(
             int
         )

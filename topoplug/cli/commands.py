@@ -91,6 +91,23 @@ def train(
         say(f"Saved in {out or project.out}. Next: topoplug eval, ask or show.")
 
 
+@app.command()
+def distill(
+    run: Annotated[Path, Argument(help="A finished run's folder.")],
+    out: Annotated[Path, Argument(help="A new folder for the refined designer.")],
+    method: Annotated[str, Option(help="A distiller.")] = "prism",
+    seed: Seed = None,
+    as_json: Json = False,
+) -> None:
+    """Refine a finished run's designer from its journal, with no model call."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise topoplug.InputError(f"{out} is not empty. Choose another folder.")
+    with progress_bar("Distilling") as progress:
+        designer = topoplug.distill(run, method=method, seed=seed or 0, progress=progress)
+    designer.save(out)
+    say_json(designer.result) if as_json else say(f"Saved {designer.method} in {out}.")
+
+
 @app.command("eval")
 def evaluate(
     config: Config = HERE,

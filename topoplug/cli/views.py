@@ -40,6 +40,11 @@ def say_result(result: Result) -> None:
         f"{result.method} spent {result.spent.tokens:,} of {result.budget:,} tokens on {result.spent.calls:,} calls "
         f"and {result.rollouts:,} rollouts in {result.seconds:.0f} s, and stopped because {why}."
     )
+    if len(result.stages) > 1 and result.spent.tokens:
+        say(
+            "By plugin: "
+            + ", ".join(f"{name} {spent / result.spent.tokens:.0%}" for name, spent in result.stages.items())
+        )
     notes = {
         "Tokens saved by reusing calls": result.reused_tokens,
         "Rollouts voided by failures": result.failed_rollouts,

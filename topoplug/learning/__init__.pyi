@@ -1,4 +1,6 @@
+from .autoregressive import Autoregressive as Autoregressive
 from .autoregressive import Decisions as Decisions
+from .autoregressive import Stepper as Stepper
 from .autoregressive import Walk as Walk
 from .corpus import Example as Example
 from .corpus import canonical as canonical
@@ -37,6 +39,7 @@ from .options import RewardOptions as RewardOptions
 from .pruning import SampledPolicy as SampledPolicy
 from .pruning import pruned as pruned
 from .pruning import threshold as threshold
+from .reinforce import EdgeEvolver as EdgeEvolver
 from .reinforce import EdgeModel as EdgeModel
 from .reinforce import log_probabilities as log_probabilities
 from .reinforce import policy_gradient as policy_gradient

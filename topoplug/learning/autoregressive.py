@@ -3,15 +3,17 @@
 Step i picks node i's role, or END, and then node i's incoming edges. With B graphs, S steps and R roles, END is role R.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from ..policy import Policy
 from ..topology import Topology
+from .encoder import Vectors
 from .networks import Indices
 
 
@@ -76,3 +78,39 @@ class Walk:
     def loss(self, alpha: float) -> Tensor:
         """α·L_node + (1 − α)·L_edge for each graph: (B)."""
         return -alpha * self.role_log_probabilities().sum(1) - (1 - alpha) * self.edge_log_probabilities().sum((1, 2))
+
+
+class Stepper(Protocol):
+    """The network of an autoregressive designer. It is a torch module."""
+
+    def condition(self, inputs: Tensor) -> Tensor:
+        """One vector for each question, (B, width), which a distiller may change before it is walked."""
+
+    def walk(
+        self, inputs: Tensor, f: Tensor, *, given: Decisions | None = None, source: torch.Generator | None = None
+    ) -> Walk:
+        """Score the decisions `given`, or else sample from `source`, under the condition `f`."""
+
+
+@runtime_checkable
+class Autoregressive(Policy, Protocol):
+    """A policy that `prism` and `sft` can refine. Its evolver says so by `autoregressive = True`.
+
+    It is deep-copied, and the copy's `network`, a `Stepper`, is trained in place.
+    """
+
+    @property
+    def network(self) -> Any: ...
+
+    @property
+    def encoder(self) -> str: ...
+
+    def inputs(self, embedder: Callable[[str], Vectors]) -> Tensor:
+        """The network's inputs for some questions. `embedder(encoder)` gives their embeddings."""
+
+    def holds(self, graph: Topology) -> bool:
+        """Whether it can generate exactly this graph, which is in canonical order."""
+
+    def decisions(self, graphs: Sequence[Topology]) -> Decisions: ...
+
+    def graphs(self, decisions: Decisions) -> list[Topology]: ...

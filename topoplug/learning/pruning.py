@@ -30,15 +30,19 @@ def pruned(allowed: Mask, weights: Matrix, rate: float, rng: np.random.Generator
 def threshold(run: Run, space: EdgeSpace, probabilities: Sequence[Matrix], options: EdgeOptions) -> float:
     """The least probability, from `options.keep` up, at which the frozen graphs keep within `options.token_share`."""
 
-    def cost(shape: Shape, rounds: int) -> float:
-        return run.estimate(EdgeSpace.of(run.roles, template(shape, len(run.roles), rounds), space.rule).full())
+    def cost(roles: Sequence[Role], shape: Shape, rounds: int) -> float:
+        return run.estimate(EdgeSpace.of(roles, template(shape, len(roles), rounds), space.rule).full())
 
     def fits(level: float) -> bool:
         return (
             fmean(run.estimate(space.likeliest(matrix, level, options.keep_heard)) for matrix in probabilities) <= most
         )
 
-    most = max(options.token_share * cost("complete", space.rounds), cost("debate", 1))
+    kept = {
+        name for matrix in probabilities for name in space.likeliest(matrix, options.keep, options.keep_heard).nodes
+    }
+    all_to_all = cost([role for role in run.roles if role.name in kept], "complete", space.rounds)
+    most = max(options.token_share * all_to_all, cost(run.roles, "debate", 1))
     found = np.concatenate([matrix[space.allowed] for matrix in probabilities])
     levels = np.unique([options.keep, *found[found > options.keep], 1.0])
     return float(levels[min(bisect_left(levels, True, key=fits), len(levels) - 1)])

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from ..policy import Policy
 from ..records import Outcome
 from ..task import Task
 from ..training.engine import Trial
@@ -28,6 +29,14 @@ class EdgeModel(Protocol):
 
     def __call__(self, tasks: Sequence[Task]) -> tuple[Tensor, Tensor]:
         """The logits, of shape (tasks, slots, slots), and a penalty to add to the loss."""
+
+
+@runtime_checkable
+class EdgeEvolver(Protocol):
+    """An evolver that task selectors can look into."""
+
+    def edge_model(self, run: Run, start: Policy | None) -> EdgeModel:
+        """Its model as training would start with it."""
 
 
 def log_probabilities(logits: Tensor, draws: Sequence[Draw]) -> Tensor:

@@ -61,6 +61,7 @@ class Reply:
     message: AIMessage
     usage: Usage
     seconds: float
+    odds: Mapping[str, float] = field(default_factory=dict)
 
 
 class CallFailed(TeamError):

@@ -30,16 +30,20 @@ LARGEST_WAVE = 1024
 
 @dataclass(frozen=True)
 class Trial:
-    """A topology to run on a task. Trials with one `sample` share their calls, and so their luck."""
+    """A topology to run on a task. Trials with one `sample` share their calls, and so their luck.
+
+    `score_nodes` asks for each reply's own score, and `odds` for the log-probabilities of the final answer.
+    """
 
     task: Task
     topology: Topology
     sample: int = 0
     score_nodes: bool = False
+    odds: bool = False
 
     @cached_property
     def key(self) -> str:
-        return digest(self.task.key, self.topology, self.sample, self.score_nodes)
+        return digest(self.task.key, self.topology, self.sample, self.score_nodes, self.odds)
 
 
 class Engine:
@@ -54,7 +58,8 @@ class Engine:
         self.refused = False
         self.on_rollout: Callable[[], None] = lambda: None
         self._host, self._cast, self._marker, self._journal = host, cast, marker, caller.journal
-        self._compiled = compiler(cast, caller, load_reader(reader), checkpointer=False)
+        self._reader = load_reader(reader)
+        self._compiled = compiler(cast, caller, self._reader, checkpointer=False)
         self._scores: dict[str, float] = {}
 
     def run(self, trials: Sequence[Trial]) -> list[Outcome | None]:
@@ -118,7 +123,7 @@ class Engine:
         return [done[trial.key] for trial in wave]
 
     async def _rollout(self, trial: Trial) -> Rollout:
-        tab, outcome, error = Tab(trial.task, trial.sample), None, None
+        tab, outcome, error = Tab(trial.task, trial.sample, self._reader if trial.odds else None), None, None
         current_tab.set(tab)
         current_consultant.set(self._consult)
         try:
@@ -151,6 +156,7 @@ class Engine:
             calls=sum(reply.usage.calls for reply in tab.replies.values()),
             latency=_latency(topology, {node: reply.seconds for node, reply in called.items()})
             + (tab.replies[None].seconds if None in tab.replies else 0),
+            odds=tab.odds,
             replies=tuple(replies),
             node_tokens=tuple(called[node].usage.tokens if node in called else 0 for node in range(len(replies))),
             node_scores=tuple([None if reply is None else await self._score(reply, task) for reply in scored]),

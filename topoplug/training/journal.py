@@ -1,5 +1,6 @@
 """Every call and rollout of a run, in SQLite, written as it happens."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -23,7 +24,7 @@ _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS calls (
-    key TEXT PRIMARY KEY, speaker TEXT, reply TEXT, seconds REAL, guess INTEGER,
+    key TEXT PRIMARY KEY, speaker TEXT, reply TEXT, seconds REAL, odds TEXT, guess INTEGER,
     input_tokens INTEGER, output_tokens INTEGER, calls INTEGER, guessed INTEGER
 );
 CREATE TABLE IF NOT EXISTS flights (id INTEGER PRIMARY KEY);
@@ -75,7 +76,7 @@ class Journal:
 
     def reply(self, key: str) -> Reply | None:
         row = self._database.execute("SELECT * FROM calls WHERE key = ? AND reply IS NOT NULL", (key,)).fetchone()
-        return row and Reply(AIMessage(row[2]), Usage(*row[5:]), row[3])
+        return row and Reply(AIMessage(row[2]), Usage(*row[6:]), row[3], json.loads(row[4]))
 
     def take_off(self) -> int | None:
         """Note a call about to be made. One that never lands was lost."""
@@ -87,9 +88,9 @@ class Journal:
         with self._database as database:
             database.execute("DELETE FROM flights WHERE id = ?", (flight,))
             if reply or usage.tokens:
-                said = (str(reply.message.text), reply.seconds) if reply else (None, 0.0)
+                said = (str(reply.message.text), reply.seconds, json.dumps(reply.odds)) if reply else (None, 0.0, None)
                 row = (key, speaker, *said, guess, *astuple(usage))
-                database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+                database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def spent(self) -> Usage:
         sums = "TOTAL(input_tokens), TOTAL(output_tokens), TOTAL(calls), TOTAL(guessed)"

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
 from langchain_core.globals import get_llm_cache
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
 from ..digests import digest, seed_of
-from ..models import adjusted, setting
-from ..runtime.calls import Caller, CallFailed, Limits, Reply, Request
+from ..models import adjusted, has_setting, setting
+from ..runtime.calls import Caller, CallFailed, Limits, Reply, Request, is_transient
 from ..runtime.effects import Effect, Plan, aperform
+from ..runtime.voting import Reader
 from ..task import Task
 from ..text import mended
 from ..usage import Usage, guess_tokens
@@ -22,6 +24,8 @@ from .health import Health
 from .journal import Charge, Journal
 
 MORE_ROOM = 8
+TOP_TOKENS = 20
+AROUND_AN_ANSWER = " \n\t()*.:"
 
 
 @dataclass
@@ -30,6 +34,8 @@ class Tab:
 
     task: Task
     sample: int
+    reader: Reader | None  # set if the answer's odds are wanted
+    odds: dict[str, float] = field(default_factory=dict)
     replies: dict[int | None, Reply] = field(default_factory=dict)
     charges: dict[int | None, Charge] = field(default_factory=dict)
     scoring: list[Charge] = field(default_factory=list)
@@ -70,7 +76,13 @@ class MeteredCaller(Caller):
         tab, speaker = current_tab.get(), request.speaker
         draw = None if scoring or setting(speaker.runnable, "temperature") == 0 else (tab.sample, request.replica)
         given = None if speaker.prompt is not None else tab.task.key  # a runnable reads its context and state too
-        key = digest(speaker.key, [(message.type, message.content) for message in request.messages], given, draw)
+        key = digest(
+            speaker.key,
+            [(message.type, message.content) for message in request.messages],
+            given,
+            draw,
+            self._wants_odds(request),
+        )
 
         def enter(paid: _Paid) -> None:
             charge = Charge(
@@ -105,7 +117,14 @@ class MeteredCaller(Caller):
             raise paid.result
         if not scoring:
             tab.replies[request.node] = paid.result
+            tab.odds |= paid.result.odds
         return paid.result
+
+    @staticmethod
+    def _wants_odds(request: Request) -> bool:
+        return (
+            request.final and bool(current_tab.get().reader) and has_setting(request.speaker.runnable, "top_logprobs")
+        )
 
     async def cancel(self) -> None:
         flights = list(self._flying.values())
@@ -121,13 +140,16 @@ class MeteredCaller(Caller):
         self._gate.paid += usage.tokens
 
     async def _pay(self, key: str, request: Request, config: RunnableConfig) -> _Paid:
-        room = 0
+        room, odds = 0, self._wants_odds(request)
         while True:
             try:
                 ticket = await self._gate.admit(request, room)
             except OutOfBudget as refusal:
                 return _Paid(key, Usage(), refusal)
-            paid = await self._fly(key, request, config, ticket)
+            paid = await self._fly(key, request, config, ticket, odds)
+            if odds and isinstance(paid.result, CallFailed) and not is_transient(paid.result.cause):
+                odds = False  # some providers refuse to give them
+                continue
             if not isinstance(paid.result, OutOfBudget) or ticket.last:
                 break
             room = MORE_ROOM * (ticket.limit or 0)  # it was cut at the room set aside for it, and there is more
@@ -139,9 +161,12 @@ class MeteredCaller(Caller):
             self.health.succeeded(name)
         return paid
 
-    async def _fly(self, key: str, request: Request, config: RunnableConfig, ticket: Ticket) -> _Paid:
+    async def _fly(self, key: str, request: Request, config: RunnableConfig, ticket: Ticket, odds: bool) -> _Paid:
         runnable, usage = request.speaker.runnable, Usage()
-        settings: dict[str, Any] = {**ticket.settings}
+        settings: dict[str, Any] = {
+            **ticket.settings,
+            **({"logprobs": True, "top_logprobs": TOP_TOKENS} if odds else {}),
+        }
         if (seed := setting(runnable, "seed")) is not None:
             settings["seed"] = seed_of(seed, self._seed, key)  # one fixed seed would make every sample the same
         if setting(runnable, "cache") or get_llm_cache():
@@ -152,7 +177,8 @@ class MeteredCaller(Caller):
             try:
                 plan = self.send(request, adjusted(runnable, **settings), config)
                 reply = await aperform(plan, threaded=self._threaded)
-                usage, result = reply.usage, replace(reply, message=AIMessage(mended(reply.message.text)))
+                found = _odds(reply.message, current_tab.get().reader) if odds else {}
+                usage, result = reply.usage, replace(reply, message=AIMessage(mended(reply.message.text)), odds=found)
                 if ticket.limit and _was_cut(reply, ticket.limit):
                     result = OutOfBudget()
             except CallFailed as failure:
@@ -168,3 +194,14 @@ class MeteredCaller(Caller):
 def _was_cut(reply: Reply, limit: int) -> bool:
     reached = reply.usage.output_tokens >= limit and not reply.usage.guessed
     return reached or reply.message.response_metadata.get("finish_reason") == "length"
+
+
+def _odds(message: AIMessage, reader: Reader | None) -> dict[str, float]:
+    """The alternatives to the last token that is the reply's answer, from OpenAI's `logprobs.content`."""
+    answer, odds = reader and reader(message.text), dict[str, float]()
+    tokens = (message.response_metadata.get("logprobs") or {}).get("content") or []
+    for token in [token for token in tokens if token["token"].strip(AROUND_AN_ANSWER) == answer][-1:]:
+        for other in token["top_logprobs"]:
+            text = mended(other["token"].strip(AROUND_AN_ANSWER))
+            odds[text] = float(np.logaddexp(odds.get(text, -np.inf), other["logprob"]))
+    return odds
