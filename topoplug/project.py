@@ -7,7 +7,7 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -17,7 +17,7 @@ from .designer import Designer, load
 from .errors import InputError, TopoplugError, brief, unknown
 from .models import Model, chat_model
 from .records import Evaluation
-from .registry import registry
+from .registry import METHOD_KINDS, registry
 from .runtime.compiler import Graph
 from .runtime.team import create_team
 from .task import Task
@@ -26,6 +26,8 @@ from .training.evaluation import Subject, evaluate
 from .training.pipeline import train
 from .training.recipe import Recipe
 from .training.scoring import ScoreFunction
+
+T = TypeVar("T")
 
 
 class Project:
@@ -37,7 +39,7 @@ class Project:
 
     @cached_property
     def agents(self) -> list[Agent]:
-        pool = [] if self.config.pool is None else self._named("pool", "pool", self.config.pool)
+        pool = [] if self.config.pool is None else self._named("pool", "pool", self.config.pool, Agent)
         return [*pool, *(self._agent(f"agents.{at}", entry) for at, entry in enumerate(self.config.agents))]
 
     @cached_property
@@ -48,7 +50,10 @@ class Project:
     def scorer(self) -> ScoreFunction:
         with self._at("scorer"):
             name = self.config.scorer
-            return self._imported(name) if ":" in name else registry().load("scorer", name)
+            scorer = self._imported(name) if ":" in name else registry().load("scorer", name)
+            if not callable(scorer):
+                raise InputError(f"{name!r} is not a function.")
+            return scorer
 
     @cached_property
     def train_tasks(self) -> list[Task]:
@@ -66,7 +71,8 @@ class Project:
     def options(self, method: str) -> dict[str, dict[str, Any]]:
         """The file's options for this method's plugins. Those for other plugins are checked, and left out."""
         with self._at("options"):
-            return Recipe.options_for(method, self.config.options)
+            chosen = Recipe.options_for(method, self.config.options)
+            return {name: self._anchored(name, options, *METHOD_KINDS) for name, options in chosen.items()}
 
     def train(self, **overrides: Any) -> Designer:
         """`topoplug.train` with the file's settings, into its `out` folder."""
@@ -100,6 +106,17 @@ class Project:
         except TopoplugError as error:
             raise type(error)(f"{self.path}: {key}: {error}") from error
 
+    def _anchored(self, name: str, options: dict[str, Any], *kinds: str) -> dict[str, Any]:
+        """A plugin's options, with those that it types as `Path` made relative to the file."""
+
+        def anchored(given: Any, parsed: Any) -> Any:
+            if isinstance(given, list) and isinstance(parsed, list | tuple):
+                return list(map(anchored, given, parsed))
+            return str((self.path.parent / parsed.expanduser()).resolve()) if isinstance(parsed, Path) else given
+
+        parsed = registry().find(name, *kinds).plugin.options.parse(options, name)
+        return {key: anchored(value, getattr(parsed, key, None)) for key, value in options.items()}
+
     def _imported(self, reference: str) -> Any:
         if (folder := str(self.path.parent.resolve())) not in sys.path:
             sys.path.insert(0, folder)
@@ -108,20 +125,27 @@ class Project:
         except Exception as error:
             raise InputError(f"{reference!r} cannot be imported ({brief(error)}).") from error
 
-    def _named(self, key: str, kind: str, named: Named) -> list[Any]:
+    def _named(self, key: str, kind: str, named: Named, item: type[T]) -> list[T]:
         """What a plugin makes; or what "module:attribute" is, or returns if it is a function."""
         with self._at(key):
-            if ":" in named.name:
+            if ":" not in named.name:
+                made = list(registry().make(kind, named.name, self._anchored(named.name, named.options, kind)))
+            else:
                 found = self._imported(named.name)
-                return list(found(**named.options) if callable(found) else found)
-            return list(registry().make(kind, named.name, named.options))
+                try:
+                    made = list(found(**named.options) if callable(found) or named.options else found)
+                except TypeError as error:
+                    raise InputError(f"{named.name!r} cannot be used ({brief(error)}).") from error
+            if not all(isinstance(each, item) for each in made):
+                raise InputError(f"{named.name!r} must give a list of topoplug.{item.__name__}.")
+            return made
 
     def _tasks(self, key: str, source: Named | None) -> list[Task]:
         if source is None:
             raise InputError(f'{self.path} names no {key} tasks. Add a line such as: {key} = "{key}.jsonl"')
         file = self.path.parent / Path(source.name).expanduser()
         if not file.is_file() and (":" in source.name or not file.suffix):
-            return self._named(key, "taskset", source)
+            return self._named(key, "taskset", source, Task)
         with self._at(key):
             for option in source.options.keys() - (known := set(read_tasks.__kwdefaults__ or ())):
                 raise InputError(unknown("option", option, known))
@@ -132,6 +156,8 @@ class Project:
         module, _, attribute = named.name.partition(":")
         with self._at(key):
             if attribute.isidentifier() and module not in registry().names("model") and self._is_module(module):
+                if named.options:
+                    raise InputError(f"{named.name!r} is a model already, so it takes no {', '.join(named.options)}.")
                 return chat_model(self._imported(named.name))
             return chat_model(named.name, **named.options)
 

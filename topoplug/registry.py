@@ -1,5 +1,6 @@
 """Finds plugins: those installed under the `topoplug` entry-point group, and those registered in code."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import pluggy
 
 from .errors import InputError, PluginError, brief, unknown
 from .hookspecs import Hooks
-from .plugin import Plugin
+from .plugin import Options, Plugin
 
 METHOD_KINDS = ("selector", "initializer", "evolver", "distiller")
 KINDS = tuple(hook.removeprefix("topoplug_")[:-1] for hook in vars(Hooks) if hook.startswith("topoplug_"))
@@ -54,15 +55,13 @@ class Registry:
                 for plugins in self._manager.subset_hook_caller(f"topoplug_{kind}s", others)()
                 for plugin in plugins
             ]
-            if not found or not all(isinstance(entry.plugin, Plugin) for entry in found):
-                raise PluginError(
-                    f"{owner} needs a @topoplug.hookimpl function that returns a list of topoplug.Plugin."
-                )
+            _check(str(owner), [entry.plugin for entry in found])
         except BaseException:
             self._manager.unregister(hooks)
             raise
         for entry in found:
-            self._entries[entry.plugin.name].append(entry)
+            named = self._entries[entry.plugin.name]  # a notebook's cell that is run again replaces its own plugins
+            named[:] = [*(old for old in named if (old.kind, old.owner) != (entry.kind, entry.owner)), entry]
 
     def entries(self, *kinds: str) -> list[Entry]:
         """Every plugin of these kinds, or of all kinds, in the order of the hooks and then by name."""
@@ -95,6 +94,17 @@ class Registry:
         groups = [(*METHOD_KINDS, "preset"), *((kind,) for kind in KINDS if kind not in (*METHOD_KINDS, "preset"))]
         claims = ([e for e in named if e.kind in kinds] for named in self._entries.values() for kinds in groups)
         return [_clash(found) for found in claims if len(found) > 1]
+
+
+def _check(owner: str, plugins: list[Plugin]) -> None:
+    """Refuse what would otherwise fail later, in a listing of everyone's plugins."""
+    if not plugins or not all(isinstance(plugin, Plugin) for plugin in plugins):
+        raise PluginError(f"{owner} needs a @topoplug.hookimpl function that returns a list of topoplug.Plugin.")
+    for plugin in plugins:
+        if not (isinstance(plugin.name, str) and re.fullmatch(r"[^\s+:]+", plugin.name)):
+            raise PluginError(f"{owner}: {plugin.name!r} cannot be a name, which is text with no space, '+' or ':'.")
+        if not (isinstance(plugin.options, type) and issubclass(plugin.options, Options)):
+            raise PluginError(f"{owner}: the options of {plugin.name!r} must be a subclass of topoplug.Options.")
 
 
 def _clash(found: list[Entry]) -> str:

@@ -1,5 +1,6 @@
 """TopoPrior: a prior over topologies, learned once and reused to start other methods."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -9,11 +10,11 @@ from topoplug.learning import DEFAULT_ENCODER, CorpusOptions
 
 
 class TopoPriorOptions(CorpusOptions):
-    prior: str | None = None
+    prior: Path | None = None
     """The folder of a designer trained with topoprior. It is used as it is, and nothing below applies."""
     references: Literal["search", "agentdropout", "templates", "random", "none"] = "search"
     """Where the reference graphs come from, besides `runs`."""
-    runs: tuple[str, ...] = ()
+    runs: tuple[Path, ...] = ()
     """Folders of earlier runs with these agents, whose journals give reference graphs for nothing."""
     teacher: dict[str, Any] = Field(default_factory=lambda: {"rounds": 1, "token_share": 0.5})
     """The options of agentdropout, when it gives the references."""

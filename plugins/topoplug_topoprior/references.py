@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import combinations
+from pathlib import Path
 
 from topoplug import InputError, Outcome, Run, Task, Topology, Trial, learning
 
@@ -43,7 +44,7 @@ def gather(run: Run, options: TopoPriorOptions) -> tuple[list[learning.Example],
     return journalled if taught is None else learning.examples([*recalled, *taught], space.names), journalled
 
 
-def _recalled(run: Run, folder: str) -> list[Outcome]:
+def _recalled(run: Run, folder: Path) -> list[Outcome]:
     """An earlier run's outcomes, less those of graphs with agents that this run lacks."""
     names = {role.name for role in run.roles}
     usable = [outcome for outcome in run.recall(folder) if names.issuperset(outcome.topology.nodes)]

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import ModelError
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import RunnableConfig
@@ -117,6 +118,20 @@ class _Meter(BaseCallbackHandler):
         self.usages.append(usage_of(self._prompts.pop(run_id, ()), reply))
 
 
+def _labels(speaker: Speaker, hidden: bool) -> RunnableConfig:
+    """How a call appears in traces and in the message stream."""
+    name = speaker.role.name
+    labels: RunnableConfig = {"run_name": name, "metadata": {"topoplug_agent": name}}
+    if speaker.prompt is None:
+        # LangGraph copies tags into the stream's metadata for a model's messages only, not for a tool's or a node's.
+        labels["tags"], labels["metadata"]["tags"] = [INNER_TAG], [INNER_TAG]
+    elif hidden:
+        labels["tags"] = [TAG_NOSTREAM]
+        if not isinstance(speaker.runnable, BaseChatModel):
+            del labels["run_name"]  # a chain that has its node's name is taken for the node, and its output streamed
+    return labels
+
+
 class Caller:
     """Makes the calls of a compiled topology. The rollout engine extends it with reuse and a budget."""
 
@@ -139,10 +154,10 @@ class Caller:
         """Call `runnable`, which is the speaker's own or an adjusted copy, until it replies or may not be retried."""
         speaker, meter = request.speaker, _Meter()
         is_model = speaker.prompt is not None
-        visible = request.final or not is_model
-        own: RunnableConfig = {"run_name": speaker.role.name, "metadata": {"topoplug_agent": speaker.role.name}}
-        own["tags"] = [TAG_NOSTREAM] if not visible else [] if is_model else [INNER_TAG]
-        config = merge_configs(config, own, {"callbacks": [meter]} if visible else None)
+        hidden = is_model and not request.final
+        config = merge_configs(config, _labels(speaker, hidden))
+        if not (hidden and isinstance(runnable, BaseChatModel)):  # whose one reply says all that a meter would
+            config = merge_configs(config, {"callbacks": [meter]})
         timeouts, waited = 0, 0.0
         for attempt in range(1, self.limits.attempts + 1):
             started = time.perf_counter()
@@ -160,7 +175,7 @@ class Caller:
                 wait = max(backoff, _retry_after(error))
                 waited += 0 if getattr(error, "status_code", None) == 429 else wait
                 spent = attempt == self.limits.attempts or timeouts == MOST_TIMEOUTS or waited > PATIENCE
-                if spent or speaker.role.once or meter.streamed or not is_transient(error):
+                if spent or speaker.role.once or (meter.streamed and not hidden) or not is_transient(error):
                     raise CallFailed(speaker.role.name, error, sum(meter.usages, Usage())) from error
                 yield pause(wait)
         counted = meter.usages or ([usage_of(request.messages, message)] if is_model or message.usage_metadata else [])

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypedDict
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import EphemeralValue
 from langgraph.errors import ParentCommand
 from langgraph.graph import END, START, StateGraph
 
@@ -61,10 +62,15 @@ def create_team(
         raise InputError("shared_keys is a list of state keys other than those that hold the question and the answer.")
     formatter = None if response_format is None else _formatter(cast.judge.runnable, response_format)
 
+    def design(state: dict[str, Any], config: RunnableConfig) -> Plan[Any]:
+        """A step of its own, so that a paused turn resumes with its topology even if the designer has been replaced."""
+        choose = partial(chosen.design, _conversation(state.get(input_key), input_key))
+        topology = chosen.topology or (yield Effect(choose, partial(asyncio.to_thread, choose)))
+        return {_TOPOLOGY: topology.model_dump_json(exclude_defaults=True)}
+
     def work(state: dict[str, Any], config: RunnableConfig) -> Plan[Any]:
         conversation = _conversation(state.get(input_key), input_key)
-        design = partial(chosen.design, conversation)
-        topology = chosen.topology or (yield Effect(design, partial(asyncio.to_thread, design)))
+        topology = Topology.model_validate_json(state[_TOPOLOGY])
         given = {"messages": conversation, "topoplug_shared": {key: state[key] for key in shared_keys if key in state}}
         try:
             output = yield invocation(compiled(topology), given, steps_needed(topology, config))
@@ -78,18 +84,20 @@ def create_team(
 
     read = [input_key, *shared_keys]
     graph: Graph = StateGraph(
-        _schema("TeamState", [*read, *written]),
+        _schema("TeamState", [*read, *written, _TOPOLOGY]),
         input_schema=_schema("TeamInput", read),
         output_schema=_schema("TeamOutput", written),
     )
-    return graph.add_node("team", Step(work)).add_edge(START, "team").add_edge("team", END)
+    graph.add_sequence([("design", Step(design)), ("team", Step(work))])
+    return graph.add_edge(START, "design").add_edge("team", END)
 
 
-_MESSAGES = Annotated[list[Any], merge_messages]
+_TOPOLOGY = "topoplug_topology"
+_CHANNELS = {"messages": Annotated[list[Any], merge_messages], _TOPOLOGY: Annotated[str, EphemeralValue]}
 
 
 def _schema(name: str, keys: Iterable[str]) -> Any:
-    fields = {key: _MESSAGES if key == "messages" else Any for key in keys}
+    fields = {key: _CHANNELS.get(key, Any) for key in keys}
     return TypedDict(name, fields, total=False)  # type: ignore[operator]
 
 
