@@ -94,13 +94,13 @@ def escalate(runtime: ToolRuntime) -> Command:
     return Command(graph=Command.PARENT, goto="person", update={"messages": messages})
 
 
-def with_person(node):
+def with_person(node, **options):
     graph = StateGraph(MessagesState).add_node("desk", node).add_edge(START, "desk")
-    return graph.add_node("person", lambda _: {"messages": [("ai", "A person here")]}).compile()
+    return graph.add_node("person", lambda _: {"messages": [("ai", "A person here")]}).compile(**options)
 
 
 @both_ways
-@pytest.mark.parametrize("topology", [CHAIN, JUDGED])
+@pytest.mark.parametrize("topology", [CHAIN, JUDGED, RULES["exit 1"]])
 def test_a_handoff_reaches_the_parent_without_the_inner_working(call, topology):
     model = saying()
     state = call(with_person(team(topology, model, tool_user("b", escalate)[0])), QUESTION)
@@ -113,6 +113,29 @@ def test_a_function_can_hand_off_and_a_handoff_with_nowhere_to_go_raises():
     assert with_person(team(CHAIN, saying(), agent)).invoke(QUESTION)["messages"][-1].text == "A person here"
     with pytest.raises(TeamError, match="'person'.*no parent"):
         team(CHAIN, saying(), agent).invoke(QUESTION)
+
+
+@both_ways
+def test_handoffs_at_once_are_followed_if_they_agree_and_raise_if_not(call):
+    def handing(*places):
+        commands = [RunnableLambda(lambda _, to=to: Command(graph=Command.PARENT, goto=to)) for to in places]
+        members = [Agent(name=name, runnable=command) for name, command in zip("ab", commands, strict=True)]
+        return call(with_person(team(JUDGED, saying(), *members)), QUESTION)
+
+    assert [turn.text for turn in handing("person", "person")["messages"][1:]] == ["A person here"]
+    with pytest.raises(TeamError, match="'a' to 'person', 'b' to 'sales'"):
+        handing("person", "sales")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_handoff_waits_out_another_agents_interrupt(tmp_path, caplog):
+    node = team(JUDGED, saying(), tool_user("a", approve)[0], tool_user("b", escalate)[0])
+    with SqliteSaver.from_conn_string(str(tmp_path / "threads.db")) as saver:
+        graph = with_person(node, checkpointer=saver)
+        assert graph.invoke(QUESTION, THREAD)["__interrupt__"]
+        state = graph.invoke(Command(resume="yes"), THREAD)
+    assert [turn.text for turn in state["messages"]] == ["What is it?", "", "Passed on", "A person here"]
+    assert not caplog.records
 
 
 async def test_cancelling_stops_the_calls_in_flight():

@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
 from langgraph.errors import ParentCommand
+from langgraph.types import Command
 
 from ..errors import InputError, TeamError
 from ..topology import Exit, Topology
@@ -23,7 +24,7 @@ from .voting import Reader, plurality
 
 
 class Said(TypedDict):
-    """One node's work, in plain values that any checkpointer can store. With no `text`, `error` says why."""
+    """One node's work, in values that any checkpointer can store. With no `text`, `error` says why."""
 
     turn: str | None
     text: str
@@ -31,6 +32,7 @@ class Said(TypedDict):
     usage: dict[str, int]
     seconds: float
     message: NotRequired[dict[str, Any]]
+    handoff: NotRequired[Command[Any]]
 
 
 def _merge_said(old: dict[str, Said], new: dict[str, Said] | None) -> dict[str, Said]:
@@ -68,13 +70,11 @@ class Nodes:
 
     def speak(self, node: int, state: State, config: RunnableConfig) -> Plan[Any]:
         request = self._request(node, self._parents[node], state)
-        try:
-            said = yield from self._hear(request, state, config)
-        except ParentCommand as handoff:
-            return forwarded(handoff, state["messages"], config)
-        return {"topoplug_said": {str(node): said}}
+        return self._handoff(state) or {"topoplug_said": {str(node): (yield from self._hear(request, state, config))}}
 
-    def leave(self, exit: Exit, name: str, state: State, config: RunnableConfig) -> dict[str, Any]:
+    def leave(self, exit: Exit, name: str, state: State, config: RunnableConfig) -> Any:
+        if handoff := self._handoff(state):
+            return handoff
         heard = self._spoken(exit.nodes, state)
         if heard:
             chosen, votes = self._vote(heard)
@@ -83,6 +83,8 @@ class Nodes:
         return {}
 
     def decide(self, state: State, config: RunnableConfig) -> Plan[Any]:
+        if handoff := self._handoff(state):
+            return handoff
         decision = self.topology.decision
         heard = self._spoken(decision.inputs, state)
         if not heard:
@@ -102,6 +104,15 @@ class Nodes:
         """This turn's work. A turn that was interrupted and never resumed may have left some of its own."""
         turn = state["messages"][-1].id
         return {int(node): said for node, said in state["topoplug_said"].items() if said["turn"] == turn}
+
+    def _handoff(self, state: State) -> Command[Any] | None:
+        """It leaves a step after it was made, so that it cuts off no agent at work, and hides no other's handoff."""
+        made = {self._labels[node]: said["handoff"] for node, said in self._said(state).items() if "handoff" in said}
+        first = next(iter(made.values()), None)
+        if first and any(other.goto != first.goto for other in made.values()):
+            places = ", ".join(f"{label!r} to {command.goto!r}" for label, command in made.items())
+            raise TeamError(f"Agents handed off to different places at once: {places}.")
+        return first
 
     def _spoken(self, nodes: Iterable[int], state: State) -> dict[int, Said]:
         said = self._said(state)
@@ -130,6 +141,8 @@ class Nodes:
         announce({"topoplug": "started", "agent": name})
         try:
             reply = yield from self.caller.call(request, config)
+        except ParentCommand as handoff:
+            said["handoff"] = forwarded(handoff, state["messages"], config)
         except CallFailed as failure:
             if self.caller.strict:
                 raise
