@@ -13,6 +13,7 @@ import numpy as np
 
 from arena.trials import Bench, print_table, with_interval
 from arena.world import DOMAINS
+from topoplug import BudgetError
 
 BACKBONES = ("agentprune", "agentdropout", "gdesigner", "argdesigner")
 BUDGET, PRIOR_BUDGET = 300_000, 500_000
@@ -33,19 +34,23 @@ def trial(bench, figures):
         prior = bench.train("topoprior", PRIOR_BUDGET, split(bench.train_tasks[:500])[0], out=folder)
         figures["prior"].append((*bench.test(prior, known_test), prior.result.spent.tokens))
         for backbone, (condition, (budget, tasks, test)) in itertools.product(BACKBONES, conditions.items()):
-            started = bench.train(f"topoprior+{backbone}", budget, tasks, options={"topoprior": {"prior": folder}})
-            figures[backbone, condition, "prior"].append(bench.test(started, test))
+            try:
+                options = {"topoprior": {"prior": folder}}
+                result = bench.test(bench.train(f"topoprior+{backbone}", budget, tasks, options=options), test)
+            except BudgetError:
+                result = np.nan, np.nan
+            figures[backbone, condition, "prior"].append(result)
             if condition[0] != "budget" or budget == BUDGET:
                 figures[backbone, condition, "scratch"].append(bench.test(bench.train(backbone, budget, tasks), test))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--worlds", nargs="+", default=["specialists", "liars", "relay"], help="taken in turn")
     args, figures = parser.parse_args(), defaultdict(list)
     for seed, world in zip(range(args.seeds), itertools.cycle(args.worlds)):
-        trial(Bench.of(world, seed, questions=600), figures)
+        trial(Bench.of(world, seed, questions=400), figures)
 
     def pair(backbone, condition):
         return (np.array(figures[backbone, condition, start]) for start in ("scratch", "prior"))

@@ -52,6 +52,7 @@ class TestPapersSettings(EvolverContract):
         "agentdropout": {
             "frozen": False,
             "reset": True,
+            "spatial_only": True,
             "spare_last": False,
             "count_incoming": True,
             "rounds": 3,

@@ -106,15 +106,21 @@ def test_multiple_choice_is_scored_by_log_probability_where_the_provider_gives_i
     def logprobs(body):
         chance = 1 / (2 + len(re.findall("<reply", body["messages"][-1]["content"])))
         top = [{"token": " B", "logprob": math.log(1 - chance)}, {"token": "A", "logprob": math.log(chance)}]
-        return {"content": [top[0] | {"top_logprobs": top}]}
+        return {"content": [token | {"top_logprobs": top} for token in top]}
 
-    server.model.script = lambda _: "B"
+    def utilities(**options):
+        tasks = [Task(question=f"Pick {n}.", answer="B") for n in range(3)] + [Task(question="Never.", answer="C")]
+        options = SHORT | {"eki": {"coverage": 1, "particles": 10} | options}
+        result = train_toy("eki+agentprune", 40_000, server.url, tasks, scorer="choice", options=options).result
+        assert result.failed_rollouts == 0
+        return result.diagnostics["eki"]["utilities"]
+
+    server.model.script = lambda call: "A" if "liar" in call[0].text + call[-1].text else "B"
     server.logprobs = logprobs if provider == "gives" else lambda body: None
     server.fault = lambda n: provider == "refuses" and server.requests[n - 1].get("logprobs") and (400, {})
-    tasks = [Task(question=f"Pick {n}.", answer="B") for n in range(4)]
-    result = train_toy("eki+agentprune", 30_000, server.url, tasks, scorer="choice", options=SHORT).result
-    assert [utility > 0 for utility in result.diagnostics["eki"]["utilities"]] == [provider == "gives"] * 4
-    assert result.failed_rollouts == 0
+    found = utilities()
+    assert [utility > 0 for utility in found] == [True, True, True, False]
+    assert (found == utilities(log_probabilities=False)) == (provider != "gives")
 
 
 def test_an_evolver_without_edge_logits_is_refused_before_a_token_is_spent():

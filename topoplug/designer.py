@@ -47,13 +47,22 @@ class Designer:
     @property
     def topology(self) -> Topology | None:
         """The topology for every question, if it does not depend on the question."""
-        return self.policy.topology if isinstance(self.policy, FixedPolicy) else None
+        return getattr(self.policy, "topology", None)
 
     def design(self, question: str | Sequence[Any]) -> Topology:
         """The team for a question, or for the last turn of a conversation. It calls no language model."""
+        if self.topology:
+            return self.topology
         if not isinstance(question, str):
             question = topical_turn(convert_to_messages(question), self.encoder, self.landmarks)
         return self.policy.design(question)
+
+    def within(self, tokens: float) -> Self:
+        """The most accurate team on its frontier that costs at most this many tokens a query, on average."""
+        if not hasattr(self.policy, "within"):
+            raise InputError(f"This {self.method} designer has one team only. `auto` learns a frontier to choose from.")
+        policy = self.policy.within(tokens)
+        return self if policy is self.policy else replace(self, policy=policy, result=None)
 
     @classmethod
     def of(cls, given: "Self | Topology", roles: Sequence[Role]) -> Self:

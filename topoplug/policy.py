@@ -49,7 +49,11 @@ class Stored:
 
 @runtime_checkable
 class Policy(Protocol):
-    """A policy that embeds the question also has `encoder`, the encoder's name. One may have `explain() -> str`."""
+    """Gives a topology for a question.
+
+    One that embeds the question also has `encoder`, the encoder's name; one that ignores it has `topology`. It may have
+    `explain() -> str` for `topoplug show`, and `within(tokens) -> Policy` for `Designer.within`.
+    """
 
     def design(self, question: str) -> Topology:
         """The team for this question. It calls no language model, and always gives the same answer."""

@@ -23,6 +23,8 @@ class AgentDropoutOptions(EdgeOptions):
     """β: the share of the edges dropped from each matrix."""
     spare_last: bool = True
     """Of several rounds, drop no share from the last: the edges into the decision choose who speaks in it."""
+    spatial_only: bool = False
+    """In the first stage, leave the temporal weights alone, and rank agents by their edges within the round."""
     count_incoming: bool = False
     """Rank an agent by the edges into it as well as by those out of it."""
     reset: bool = False

@@ -14,6 +14,8 @@ def weakest(
 ) -> list[int]:
     """The slots to drop: in each round the share α with the least weighted degree, one at least and never all."""
     weights, size, dropped = space.allowed * probabilities, len(space.names), []
+    if options.spatial_only:
+        weights = weights * np.pad(np.kron(np.eye(space.rounds), np.ones((size, size))), (0, 1))
     degrees = weights.sum(1) + options.count_incoming * weights.sum(0)
     for first in range(0, max(1, space.rounds - options.spare_last) * size, size):
         present = rng.permutation([slot for slot in range(first, first + size) if space.allowed[slot].any()]).astype(
@@ -38,8 +40,10 @@ class AgentDropout:
 
     def evolve(self, run: Run, start: Policy | None) -> Policy:
         options, edges, batches = self.options, self.edge_model(run, start), learning.Batches(run, self.options.epochs)
+        temporal = edges.matrices[edges.space.rounds :].requires_grad_(not options.spatial_only)
         with run.spending(0.5):
             list(learning.policy_gradient(run, edges, options, batches, share=0.5))
+        temporal.requires_grad_()
         space = edges.space.without(weakest(edges.space, edges.probabilities(), options, run.rng))
 
         edges = self.edge_model(run, start) if options.reset else edges

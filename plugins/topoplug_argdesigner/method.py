@@ -60,9 +60,9 @@ class Curriculum:
     def dense(self, tasks: list[Task]) -> list[list[Topology]]:
         """The cold start: complete graphs, or a critic's openers; and the initializer's graph."""
         space, proposals = self.space, []
-        for task in tasks:
+        for question in self.run.asked(self.start, tasks):
             sizes = range(3, max(3, space.max_agents) + 1)
-            given = [] if self.start is None else [self.start.design(task.question)]
+            given = [] if self.start is None else [self.start.design(question)]
             graphs = [space.graph(graph.nodes, graph.edges) for graph in given if space.fits(graph.nodes)]
             if self.options.critic:
                 proposals.append(graphs + self.search.openers())

@@ -29,8 +29,8 @@ class Informative(ABC, Generic[Settings]):
     def check(self, method: Method) -> None:
         if not isinstance(method.evolver, learning.EdgeEvolver):
             raise InputError(
-                "This selector measures what a task tells of edge logits, so it needs an evolver that has them, such as "
-                "agentprune, agentdropout or gdesigner. `uniform` and `representative` work with every method."
+                "This selector measures what a task tells of edge logits, so it needs an evolver that has them, "
+                "such as agentprune, agentdropout or gdesigner. `uniform` and `representative` work with any."
             )
 
     def logits(self, tasks: Sequence[Task]) -> learning.Matrix:
@@ -68,7 +68,7 @@ class Informative(ABC, Generic[Settings]):
         run.diagnostics["selection"] = {
             "candidates": len(pool),
             "measured": len(ranked),
-            "share_of_budget": (total - run.remaining) / total,
+            "share_of_budget": (total - run.remaining) / run.budget,
             "selected": [task.question[:200] for task in chosen],
         }
         return chosen

@@ -18,6 +18,7 @@ from .informative import Informative
 from .surrogate import thompson
 
 VARIANCE_FLOOR = 1e-8
+LEAST_LOG_PROBABILITY = -5.0
 FIRST_SHARE, ROUNDS = 0.4, 3  # the paper's 10 + 5 × 3
 
 
@@ -81,8 +82,9 @@ class Eki(Informative[EkiOptions]):
     def residuals(self, task: Task, outcomes: Sequence[Outcome]) -> Matrix:
         """l* − l: from a log-probability of 0, or else from a score of 1; and from no tokens."""
         columns = [[1 - outcome.score for outcome in outcomes]]
-        if all(outcome.odds for outcome in outcomes):
-            columns = [[-_right_option(task, outcome.odds) for outcome in outcomes]]
+        if all(outcome.odds for outcome in outcomes) and len({outcome.score for outcome in outcomes}) > 1:
+            # Not where all pass or all fail: a small spread far from the target would pass for a huge gain.
+            columns = [[-max(LEAST_LOG_PROBABILITY, _right_option(task, outcome.odds)) for outcome in outcomes]]
         if weight := self.options.token_weight:
             columns.append([-weight * outcome.tokens / learning.call_tokens(self.run) for outcome in outcomes])
         return np.array(columns).T

@@ -113,7 +113,7 @@ class Learner:
     def __call__(self, tasks: Sequence[Task]) -> tuple[Tensor, Tensor]:
         policy = replace(self.policy, bias=self.edges.logits())
         x = torch.as_tensor(self.run.embed(tasks, policy.encoder)).to(policy.bias)
-        anchors = policy.anchors([task.question for task in tasks])
+        anchors = policy.anchors(self.run.asked(policy, tasks))
         mean, log_deviation = policy.network.encode(x, anchors)
         h = mean + log_deviation.exp() * torch.randn(mean.shape, generator=self.source).to(mean)
         logits, loss = policy.sketch(h, x, anchors)
@@ -122,7 +122,7 @@ class Learner:
     def frozen(self) -> GDesignerPolicy:
         policy = replace(self.policy, network=self.policy.network.cpu(), bias=self.edges.logits().detach().cpu())
         tasks = self.run.tasks[:QUESTIONS_PRICED]
-        sample = policy.probabilities(self.run.embed(tasks, policy.encoder), [task.question for task in tasks])
+        sample = policy.probabilities(self.run.embed(tasks, policy.encoder), self.run.asked(policy, tasks))
         keep = learning.threshold(self.run, self.space, list(sample), self.options)
         return replace(policy, keep=(keep, self.options.keep_heard))
 

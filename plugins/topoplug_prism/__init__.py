@@ -9,6 +9,10 @@ from topoplug.learning import CorpusOptions
 
 
 class SftOptions(CorpusOptions):
+    """`token_cost`, `critic` and `temperature` are the evolver's unless they are set."""
+
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """On the question's embedding, in the anchor."""
     steps: int = Field(default=100, ge=1)
     """The student's gradient steps."""
     batch: int = Field(default=32, ge=1)

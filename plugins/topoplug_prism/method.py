@@ -37,6 +37,9 @@ class Prism:
             raise InputError(
                 f"{self.name} refines an autoregressive designer, such as argdesigner; this evolver is not one."
             )
+        theirs = getattr(method.evolver, "options", None)  # the verified graphs keep the weights that it gave them
+        unset = {"token_cost", "critic", "temperature"} - self.options.model_fields_set
+        self.options = self.options.model_copy(update={n: getattr(theirs, n) for n in unset if hasattr(theirs, n)})
 
     def distill(self, run: Run, policy: Policy) -> Policy:
         if not isinstance(policy, learning.Autoregressive):
@@ -47,7 +50,7 @@ class Prism:
 
 
 def sft(options: SftOptions) -> Prism:
-    return Prism(PrismOptions(**options.model_dump(), anchor=1), "sft")
+    return Prism(PrismOptions(**options.model_dump(exclude_unset=True), anchor=1), "sft")
 
 
 class Distillation:
@@ -60,6 +63,7 @@ class Distillation:
         )
         self.inputs, self.decisions = student.inputs(self.corpus.embedder), student.decisions(self.corpus.graphs)
         self.siblings = Siblings(self.corpus, names, options.teacher, run.rng)
+        self.centre = torch.as_tensor(run.landmarks(student.encoder).mean(0)).to(self.inputs)
         self.source = learning.generator(run.rng)
 
     def train(self) -> dict[str, float]:
@@ -119,7 +123,8 @@ class Distillation:
 
     def loss(self, teacher: Teacher | None, rows: learning.Indices, _: float) -> Tensor:
         """A question with no sibling trains on the anchor alone."""
-        options, network, inputs = self.options, self.network, self.inputs[rows]
+        options, network = self.options, self.network
+        inputs = learning.dropped(self.inputs[rows], self.centre, options.dropout, self.source)
         anchor = -network.walk(inputs, network.condition(inputs), given=self.decisions[rows]).log_likelihood()
         taught = rows[self.siblings.has[rows]]
         if teacher is None or not len(taught):

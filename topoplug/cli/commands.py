@@ -25,7 +25,15 @@ Tokens = Annotated[int | None, Option("--budget", min=0, help="The most tokens t
 Seed = Annotated[int | None, Option(min=0, help="Decides every random choice.")]
 Saved = Annotated[Path | None, Option("--designer", help="A saved designer. By default the config's `out`.")]
 Resume = Annotated[bool, Option("--resume", help="Carry on the run that was interrupted.")]
+MaxTokens = Annotated[
+    float | None, Option(help="Use the best team on auto's frontier within this many tokens a query.")
+]
 HERE = Path()
+
+
+def _loaded(folder: Path, max_tokens: float | None) -> "topoplug.Designer":
+    designer = topoplug.load(folder)
+    return designer if max_tokens is None else designer.within(max_tokens)
 
 
 def _given(budget: int | None = None, **overrides: Any) -> dict[str, Any]:
@@ -96,14 +104,16 @@ def distill(
     run: Annotated[Path, Argument(help="A finished run's folder.")],
     out: Annotated[Path, Argument(help="A new folder for the refined designer.")],
     method: Annotated[str, Option(help="A distiller.")] = "prism",
+    config: Annotated[Path | None, Option("--config", "-c", help="Take its options from this file.")] = None,
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:
     """Refine a finished run's designer from its journal, with no model call."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise topoplug.InputError(f"{out} is not empty. Choose another folder.")
+    options = {method: topoplug.load_project(config).config.options.get(method, {})} if config else None
     with progress_bar("Distilling") as progress:
-        designer = topoplug.distill(run, method=method, seed=seed or 0, progress=progress)
+        designer = topoplug.distill(run, method=method, options=options, seed=seed or 0, progress=progress)
     designer.save(out)
     say_json(designer.result) if as_json else say(f"Saved {designer.method} in {out}.")
 
@@ -113,23 +123,26 @@ def evaluate(
     config: Config = HERE,
     designer: Saved = None,
     tasks: Annotated[Path | None, Option(help="A task file. By default the config's `test`.")] = None,
+    max_tokens: MaxTokens = None,
     as_json: Json = False,
 ) -> None:
     """Measure a trained designer's accuracy, tokens and time on the test tasks."""
     project = topoplug.load_project(config)
-    chosen, given = topoplug.load(designer or project.out), topoplug.read_tasks(tasks) if tasks else None
+    chosen, given = _loaded(designer or project.out, max_tokens), topoplug.read_tasks(tasks) if tasks else None
     with progress_bar("Testing") as progress:
         evaluation = project.evaluate(chosen, given, progress=progress)
     (say_json if as_json else say)(evaluation)
 
 
 @app.command()
-def ask(question: str, config: Config = HERE, designer: Saved = None, as_json: Json = False) -> None:
+def ask(
+    question: str, config: Config = HERE, designer: Saved = None, max_tokens: MaxTokens = None, as_json: Json = False
+) -> None:
     """Put one question to the trained team."""
     if not question.strip():
         raise topoplug.InputError("The question is empty.")
     project = topoplug.load_project(config)
-    team = project.team(topoplug.load(designer or project.out)).compile()
+    team = project.team(_loaded(designer or project.out, max_tokens)).compile()
     answer = team.invoke({"messages": [("user", question)]})["messages"][-1]
     account = answer.response_metadata["topoplug"]
     if as_json:

@@ -35,7 +35,7 @@ def starting_logits(run: Run, start: Policy | None, options: EdgeOptions) -> Mat
     logits = np.full((len(run.roles) + 1,) * 2, logit(options.edge_start))
     logits[:, -1] = logit(min(options.decision_start, 1 - 1e-9))
     if start is not None and not isinstance(start, TemplatePolicy):
-        questions = [task.question for task in run.tasks[:QUESTIONS_ASKED]]
+        questions = run.asked(start, run.tasks[:QUESTIONS_ASKED])
         shares = edge_shares(start, questions, [role.name for role in run.roles])
         logits += logit(shares.clip(CLIP, 1 - CLIP))
     return logits

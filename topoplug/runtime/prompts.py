@@ -13,10 +13,7 @@ from pydantic_core import to_json
 
 from ..agent import Role
 
-JUDGE_PROMPT = (
-    "Your colleagues' replies follow the user's message. Some may be wrong. "
-    "Weigh them and give the user the best answer, in the format that they use."
-)
+JUDGE_PROMPT = "Weigh the replies, which may be wrong, and give the user the best answer in their format."
 FORMAT_PROMPT = "Put the reply that follows the user's message into the required format, without changing it."
 BRIEFING_ID = "topoplug-briefing"
 

@@ -39,7 +39,8 @@ def distill(
 
 def _distill(folder: Path, method: str, options: MethodOptions | None, settings: Settings, host: Host) -> Designer:
     designer, started = load(folder), time.perf_counter()
-    recipe = Recipe.parse(f"{designer.method}+{method}", options)
+    trained_with = designer.result.options if designer.result else {}
+    recipe = Recipe.parse(f"{designer.method}+{method}", {**trained_with, **(options or {})})
     distiller, (tasks, _) = recipe.build().distiller, read_history(folder)
     if not (distiller and tasks):
         raise InputError(f"The run in {folder} has no rollouts to learn from.")

@@ -58,8 +58,8 @@ class Engine:
         self.refused = False
         self.on_rollout: Callable[[], None] = lambda: None
         self._host, self._cast, self._marker, self._journal = host, cast, marker, caller.journal
-        self._reader = load_reader(reader)
-        self._compiled = compiler(cast, caller, self._reader, checkpointer=False)
+        self.reader = load_reader(reader)
+        self._compiled = compiler(cast, caller, self.reader, checkpointer=False)
         self._scores: dict[str, float] = {}
 
     def run(self, trials: Sequence[Trial]) -> list[Outcome | None]:
@@ -123,7 +123,7 @@ class Engine:
         return [done[trial.key] for trial in wave]
 
     async def _rollout(self, trial: Trial) -> Rollout:
-        tab, outcome, error = Tab(trial.task, trial.sample, self._reader if trial.odds else None), None, None
+        tab, outcome, error = Tab(trial.task, trial.sample, self.reader if trial.odds else None), None, None
         current_tab.set(tab)
         current_consultant.set(self._consult)
         try:

@@ -9,7 +9,7 @@ from ..plugin import Options
 from ..protocols import Method
 from ..registry import METHOD_KINDS, Entry, registry
 
-DEFAULT_METHOD = "argdesigner"
+DEFAULT_METHOD = "auto"
 MethodOptions = Mapping[str, Mapping[str, Any] | Options]
 
 

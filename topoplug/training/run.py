@@ -51,6 +51,11 @@ class Run:
         self._vectors: dict[tuple[str, str], Vectors] = {}
 
     @property
+    def budget(self) -> float:
+        """The whole run's, in tokens."""
+        return self._engine.caller.budget
+
+    @property
     def remaining(self) -> float:
         """The tokens that are left to spend."""
         return max(0.0, self._engine.limit - self._engine.ledger.spent)
@@ -76,13 +81,11 @@ class Run:
         self.check_signal(TASKS_WITHOUT_SIGNAL)
         return outcomes
 
-    def check_signal(self, tasks: int = 1) -> None:
-        """Stop if this many tasks have been tried and no reply has ever scored."""
+    def check_signal(self, tasks: int = 0) -> None:
+        """Stop if no reply has ever scored, once teams have been tried on this many tasks. Lone agents may all fail."""
         seen = self._engine.outcomes.values()
-        if (
-            not any(outcome.score or any(outcome.node_scores) for outcome in seen)
-            and len({o.task for o in seen}) >= tasks
-        ):
+        silent = seen and not any(outcome.score or any(outcome.node_scores) for outcome in seen)
+        if silent and len({outcome.task for outcome in seen if len(outcome.topology.nodes) > 1}) >= tasks:
             raise NothingVerified
 
     def estimate(self, topology: Topology) -> float:
@@ -92,7 +95,7 @@ class Run:
     def require(self, tokens: float, what: str) -> None:
         """Refuse a budget that cannot spare `tokens` more for `what`."""
         if tokens > self.remaining:
-            budget, spent = self._engine.caller.budget, self._engine.ledger.spent
+            budget, spent = self.budget, self._engine.ledger.spent
             needed = (spent + tokens) * max(1, budget) / max(1, spent + self.remaining)  # a stage has only a share
             raise BudgetError(
                 f"The budget is too small to learn from: {what} alone needs one of about {needed:,.0f} tokens or "
@@ -134,10 +137,23 @@ class Run:
         ]
         return self._embedded(openings, encoder)
 
+    def question(self, task: Task, encoder: str | None = DEFAULT_ENCODER) -> str:
+        """What a policy with this encoder is asked when it serves the task: in a conversation, the topical turn."""
+        if not (task.conversation and encoder):
+            return task.question
+        return topical_turn(task.messages, encoder, self.landmarks(encoder))
+
+    def asked(self, policy: object, tasks: Sequence[Task]) -> list[str]:
+        """Each task's `question`, for a policy with an encoder or without."""
+        return [self.question(task, getattr(policy, "encoder", None)) for task in tasks]
+
     def embed(self, tasks: Sequence[Task], encoder: str = DEFAULT_ENCODER) -> Vectors:
-        """Each task's question as a unit vector. In a conversation it is the turn that the designer will read."""
-        landmarks = self.landmarks(encoder) if any(task.conversation for task in tasks) else None
-        return self._embedded([topical_turn(task.messages, encoder, landmarks) for task in tasks], encoder)
+        """Each task's `question` as a unit vector."""
+        return self._embedded([self.question(task, encoder) for task in tasks], encoder)
+
+    def read(self, reply: str) -> str | None:
+        """The answer in a reply, as votes and exits see it. None if there is none, or no reader."""
+        return self._engine.reader(reply) if self._engine.reader else None
 
     def _some_tasks(self) -> list[Task]:
         return list(self._by_key.values())[:LANDMARKS]

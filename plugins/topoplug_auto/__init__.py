@@ -1,0 +1,39 @@
+"""The default method: routes each question by evidence, adds the edges that help, and stops early on agreement."""
+
+from pydantic import Field
+
+from topoplug import Plugin, hookimpl
+from topoplug.learning import DEFAULT_ENCODER, RewardOptions
+
+
+class AutoOptions(RewardOptions):
+    token_cost: float = Field(default=0.002, ge=0)
+    """The score given up for each single agent's worth of tokens that a query costs."""
+    max_tokens: float | None = Field(default=None, gt=0)
+    """Choose among the teams that cost at most this many tokens a query, on average."""
+    max_voices: int = Field(default=6, ge=1, le=15)
+    """The most agents that answer one question."""
+    audit: float = Field(default=0.2, gt=0, le=0.5)
+    """The share of the tasks kept from all fitting and choosing, to measure the chosen team on."""
+    encoder: str = DEFAULT_ENCODER
+    """Embeds questions and descriptions: any Hugging Face encoder."""
+    routing: bool = True
+    """Let the team depend on the question."""
+    domains: bool = True
+    """Learn to recognise the tasks' domains, where they have any, and route by those too."""
+    descriptions: bool = True
+    """Take a description's fit to the question as a hint, as far as the evidence bears it out."""
+    racing: bool = True
+    """In training, ask only the agents that may be among the best for a question."""
+    edges: bool = True
+    """Look for agents whose replies make another agent right."""
+    exits: bool = True
+    """Stop when the first agents agree."""
+    judge: bool = True
+    """Consider having a model settle disagreements."""
+
+
+@hookimpl
+def topoplug_evolvers() -> list[Plugin]:
+    summary = "The default. Routes by evidence, finds the edges that help, and stops when agents agree."
+    return [Plugin("auto", summary, "topoplug_auto.method:Auto", AutoOptions)]
