@@ -7,7 +7,7 @@ from statistics import median
 from arena.trials import Bench, print_table
 from topoplug import learning
 
-METHODS = ["gdesigner", "argdesigner", "topoprior", "topoprior+gdesigner", "topoprior+argdesigner"]
+METHODS = ["auto", "gdesigner", "argdesigner", "topoprior", "topoprior+gdesigner", "topoprior+argdesigner"]
 
 
 def seconds(work, question):

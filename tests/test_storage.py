@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,9 @@ import pytest
 import topoplug
 from helpers import train_toy
 from topoplug import InputError, storage
+from topoplug.training.journal import read_history
 
+STORED = Path(__file__).parent / "stored"
 SAMPLED = {"agentprune": {"frozen": False}}  # a designer with weights, and quick to train
 
 
@@ -73,3 +76,17 @@ def test_saving_again_removes_old_weights_and_nothing_else(designer, tmp_path):
     designer.save(tmp_path)
     train_toy("chain").save(tmp_path)
     assert [file.name for file in tmp_path.glob("*.safetensors")] == ["weights-mine.safetensors"]
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.glob("*/*")), ids=lambda folder: f"{folder.parent.name}/{folder.name}")
+def test_what_earlier_releases_stored_still_opens(folder):
+    designer = topoplug.load(folder)
+    assert designer.method == folder.name
+    assert all(designer.design(design.example) == design.topology for design in designer.result.designs)
+
+
+def test_an_earlier_releases_journal_still_opens(tmp_path):
+    shutil.copytree(STORED / "format-1" / "auto", tmp_path, dirs_exist_ok=True)
+    tasks, outcomes = read_history(tmp_path)
+    assert len(outcomes) == topoplug.load(tmp_path).result.rollouts
+    assert {outcome.task for outcome in outcomes} == set(tasks)

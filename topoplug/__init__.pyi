@@ -37,6 +37,7 @@ from .runtime.calls import INNER_TAG as INNER_TAG
 from .runtime.calls import Limits as Limits
 from .runtime.compiler import build_graph as build_graph
 from .runtime.team import create_team as create_team
+from .runtime.voting import plurality as plurality
 from .task import Task as Task
 from .task_files import read_tasks as read_tasks
 from .topology import Decision as Decision

@@ -15,7 +15,6 @@ from scipy.stats import bootstrap
 
 import topoplug
 from topoplug.runtime.prompts import JUDGE_PROMPT, briefing
-from topoplug.runtime.voting import plurality
 
 from .server import SPLITS, tokens
 from .world import World, seeded
@@ -87,7 +86,7 @@ class Bench:
 
         def vote(texts):
             answers = [next(reversed(re.findall(r"\d{6}", text)), None) for text in texts]
-            winner, votes = plurality(answers)
+            winner, votes = topoplug.plurality(answers)
             return answers[winner], votes
 
         parents, order, decision = topology.parents(), topology.order(), topology.decision

@@ -73,7 +73,7 @@ def candidates(simulation: Simulation, judge: Judge) -> list[Candidate]:
 
 
 def choose(found: Sequence[Candidate], max_tokens: float | None) -> Candidate:
-    """The best reward, except that a gain which may be noise does not pay for more voices, or for a dearer one voice."""
+    """The best reward, except that a gain which may be noise pays neither for more voices nor for a dearer one."""
     allowed = [c for c in found if c.point.tokens <= (max_tokens or math.inf)] or [
         min(found, key=lambda c: c.point.tokens)
     ]
@@ -124,8 +124,8 @@ def contest(
             if (
                 rival is not single
             ):  # so few tasks prove little, so a rival that did not win is not placed above the choice
-                accuracy = min(1.0, max(0.0, policy.point.accuracy + (gain.mean() if wins else min(0.0, gain.mean()))))
-                rival = rival.model_copy(update={"accuracy": accuracy, "tokens": theirs[:, 1].mean()})
+                accuracy = float(np.clip(policy.point.accuracy + min(gain.mean(), float(wins)), 0, 1))
+                rival = rival.model_copy(update={"accuracy": accuracy, "tokens": float(theirs[:, 1].mean())})
                 measured.append(rival)
             if wins and gain.mean() >= lead and rival.tokens <= (options.max_tokens or math.inf):
                 winner, lead = rival, gain.mean()

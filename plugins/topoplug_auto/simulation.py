@@ -1,12 +1,11 @@
 """Scores plans on replies that are already paid for."""
 
-from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
 
-from topoplug import Trial
+from topoplug import Trial, plurality
 from topoplug.learning import Matrix
 
 from .evidence import Evidence, Said
@@ -17,15 +16,9 @@ MOST_JUDGED = 200
 
 
 def vote(replies: Sequence[Said]) -> tuple[float, int]:
-    """The score of the commonest answer, ties going to the first to reach the count, and its votes."""
-    counts: Counter[str] = Counter()
-    score, most = replies[0].score, 0
-    for reply in replies:
-        if reply.answer is not None:
-            counts[reply.answer] += 1
-            if counts[reply.answer] > most:
-                score, most = reply.score, counts[reply.answer]
-    return score, most
+    """The winning reply's score, and its votes."""
+    winner, votes = plurality([reply.answer for reply in replies])
+    return replies[winner].score, votes
 
 
 def _evidence_for_judge(replies: Sequence[Said]) -> list[float]:
@@ -41,7 +34,7 @@ class Judge:
         self.weights, self.tokens_per_reply = np.array(PRIOR), 0.0
 
     def measure(self, simulation: "Simulation") -> None:
-        """Run it where the first workers disagree and some reply scores. Elsewhere it is not reached, or cannot help."""
+        """Run it where the first workers disagree and some reply scores. Elsewhere it is not reached, or no help."""
         evidence, cases = simulation.evidence, []
         plan = Plan(routed=True, size=evidence.options.max_voices, rule="judge")
         for task, team, replies in zip(evidence.tasks, simulation.teams[True], simulation.replies[True], strict=True):
