@@ -44,6 +44,12 @@ def sizes(seeds):
     compared("With", variants, {world: [Bench.of(world, seed) for seed in seeds] for world in WORLDS})
 
 
+def hints(seeds):
+    scarce = {"tasks": 30, "domains": False}
+    variants = {"descriptions": scarce, "no descriptions": scarce | {"descriptions": False}}
+    compared("30 tasks, no domains", variants, {"specialists": [Bench.of("specialists", seed) for seed in seeds]})
+
+
 def worlds(seeds):
     rows = []
     for name in MIXTURES:
@@ -59,7 +65,7 @@ def worlds(seeds):
 
 
 def main():
-    studies = {study.__name__: study for study in (ablation, worlds, sizes)}
+    studies = {study.__name__: study for study in (ablation, hints, worlds, sizes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=list(studies), help=", ".join(studies))
     parser.add_argument("--seeds", type=int, default=3)
