@@ -73,3 +73,22 @@ def timeless(comparison):
         return list(map(kept, value)) if isinstance(value, tuple) else value
 
     return kept(comparison.model_dump())
+
+
+def sixes(count):
+    """Questions whose answer is 42."""
+    return [topoplug.Task(question=f"Question {n}: six times seven?", answer="42") for n in range(count)]
+
+
+def number_in(messages):
+    return int(re.search(r"Question (\d+)", " ".join(message.text for message in messages))[1])
+
+
+def solver(runnable=None):
+    return Agent(name="a", runnable=runnable, safe=True) if runnable else Agent(name="a", prompt="Solve it.")
+
+
+def measure_one(count, model=None, runnable=None, verb=topoplug.evaluate, **settings):
+    """One agent on `sixes`: a prompt on this model, or this runnable."""
+    settings = {"model": model or saying(), "scorer": "number", "limits": QUICK} | settings
+    return verb(solver(runnable), [], sixes(count), **settings)

@@ -88,18 +88,18 @@ def test_the_current_graph_is_the_one_to_beat_and_runs_only_if_it_is_safe():
     assert found["agentprune"].repaid_after is None
 
 
-def test_a_current_graph_is_tested_again_unless_it_has_a_version(tmp_path):
+def test_an_edited_current_graph_is_tested_again_whatever_its_version(tmp_path):
     def accuracy(reply, version=""):
         graph = Agent(name="today", runnable=RunnableLambda(lambda _: reply), safe=True, version=version)
         settings = {"methods": ["chain"], "seeds": [0], "test": toy_tasks(1, 1000), "out": tmp_path, "resume": True}
         return compare_toy(current=graph, **settings)["current graph"].accuracy.value
 
-    assert [accuracy("0"), accuracy("7003"), accuracy("0", "1"), accuracy("7003", "1")] == [0, 1, 0, 0]
+    assert [accuracy("0"), accuracy("7003"), accuracy("0", "1"), accuracy("7003", "1")] == [0, 1, 0, 1]
 
 
 def test_an_agent_with_side_effects_is_stood_in_for_throughout():
     baker = Agent(name="baker", runnable=RunnableLambda(lambda _: pytest.fail("ran")), stand_in="You are the baker.")
-    assert compare_toy(methods=["chain"], team=[toy_agents()[0], baker], seeds=[0])["self-consistency"].calls > 1
+    assert compare_toy(methods=["chain"], team=[toy_agents()[0], baker], seeds=[0])["all-to-all team"].calls == 3
 
 
 def test_repeats_are_left_out_of_the_test():
@@ -108,13 +108,13 @@ def test_repeats_are_left_out_of_the_test():
     assert "repeat" in found.notes[0]
 
 
-def test_a_failed_query_is_counted_apart_and_shown_first():
+def test_a_failed_query_counts_as_wrong_and_shown_first():
     script = toy_model().script
     model = ScriptedModel(
         script=lambda messages: {}["boom"] if "entry 1003 " in messages[-1].text else script(messages)
     )
     row = compare_toy(model=model, seeds=[0])["agentprune"]
-    assert (row.failed, row.accuracy.value) == (1, 1)
+    assert (row.failed, row.voided, row.accuracy.value) == (1, 0, 0.95)
     assert "boom" in row.runs[0].transcripts[0].error
 
 
@@ -131,16 +131,25 @@ def test_a_method_that_cannot_be_afforded_is_left_out_with_the_reason():
 def test_failing_on_the_hard_questions_lifts_no_team_and_stops_no_comparison(tmp_path):
     def cramped(messages):
         heard, entry = messages[-1].text.count("<reply"), int(re.search(r"entry (\d+)", messages[-1].text)[1])
-        if (heard == 2 and "sailor" in messages[0].text) or (heard == 3 and entry % 5 < 2):
+        if heard and entry % 5 < 2:
             raise ContextOverflowError("Too long.")
         return f"The answer is {7 * entry + 3 if entry % 10 != 0 else 0}."
 
-    settings = {"methods": ["star", "single"], "seeds": [0], "out": tmp_path, "resume": True}
+    last_word = topoplug.Topology(nodes=["liar", "baker"], edges=[(0, 1)], decision={"rule": "last", "inputs": [1]})
+    settings = {"methods": ["single"], "seeds": [0], "current": last_word, "out": tmp_path, "resume": True}
     found = compare_toy(model=ScriptedModel(script=cramped), **settings)
-    assert (found["star"].accuracy.value, found["star"].failed, found["single"].accuracy.value) == (1, 8, 0.9)
-    assert (found.leader, found.reference) == ("single", "best single agent")
-    assert found.notes[0].startswith("all-to-all team is left out. 20 of 20 rollouts failed")
-    assert compare_toy(**settings)["star"].failed == 0
+    current = found["current graph"]
+    assert (current.accuracy.value, current.failed, found["single"].accuracy.value) == (0.6, 8, 0.9)
+    assert found.verdict.endswith("the current graph failed on 40.0% of queries, which count as wrong.")
+    assert compare_toy(**settings)["current graph"].failed == 0
+
+
+def test_a_team_that_fails_on_every_question_is_left_out_with_the_reason():
+    def broken(_):
+        raise ContextOverflowError("Too long.")
+
+    found = compare_toy(methods=["single"], seeds=[0], current=RunnableLambda(broken), safe=True)
+    assert found.notes[0].startswith("current graph is left out. 20 of 20 rollouts failed")
 
 
 def test_a_dear_runnable_does_not_pass_the_cap():
@@ -154,7 +163,7 @@ def test_a_long_reply_is_paid_for_by_one_team_only(tmp_path):
     settings = {"methods": ["single"], "seeds": [0], "team": toy_agents()[:1], "test": toy_tasks(2, 1000)}
     model = ScriptedModel(script=lambda messages: "so " * (1500 if "entry 1001" in messages[-1].text else 1) + "3")
     compare_toy(model=model, test_budget=Budget(tokens=99_000), **settings)
-    assert sum("entry 1001" in call[-1].text for call in model.calls) == 2  # cut once, then given more room
+    assert sum("entry 1001" in call[-1].text for call in model.calls) == 1
 
 
 def test_a_current_designer_is_not_tested_on_what_it_has_seen_and_may_have_its_own_price():

@@ -6,13 +6,12 @@ import threading
 import time
 
 import pytest
-from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableLambda
 from langgraph.runtime import get_runtime
 
 import topoplug
-from helpers import QUICK, agents, registered, saying, speaker, train_toy
+from helpers import agents, registered, saying, speaker, train_toy
 from topoplug import Agent, Budget, FixedPolicy, InputError, Limits, RunStopped, Task, Topology, Trial
 from topoplug.testing import ScriptedModel, toy_agents, toy_model, toy_tasks
 
@@ -165,19 +164,6 @@ def test_a_flaky_call_is_retried(roll):
     assert roll([Trial(TASKS[0], A)], saying(a=flaky))[0][0].score == 1
 
 
-@pytest.mark.parametrize("error", [RuntimeError("down"), ContextOverflowError("too long")])
-def test_a_failure_voids_its_rollout_and_is_no_wrong_answer(error):
-    def reply(messages):
-        if messages[-1].text == "question 3":
-            raise error
-        return "1"
-
-    model = saying(a=reply, judge="1")
-    evaluation = topoplug.evaluate(PAIR, agents("a", "b"), TASKS[:6], model=model, scorer="number", limits=QUICK)
-    assert (evaluation.accuracy, evaluation.failed, evaluation.outcomes[3]) == (1, 1, None)
-    assert evaluation.spent.tokens == model.tokens
-
-
 def test_an_empty_reply_is_left_out_as_it_is_when_serving(roll):
     (alone, pair), _ = roll([Trial(TASKS[0], A), Trial(TASKS[0], PAIR)], saying(a="", judge="1"))
     assert (alone.score, pair.score) == (0, 1)
@@ -213,7 +199,7 @@ def test_a_runnables_tokens_count_even_when_it_fails(roll):
 
     team = [Agent(name="a", runnable=RunnableLambda(work), safe=True)]
     outcomes, result = roll([Trial(task, A) for task in TASKS[:2]], saying(), team=team)
-    assert (outcomes[0].calls, outcomes[1]) == (3, None)
+    assert [(outcome.calls, bool(outcome.error)) for outcome in outcomes] == [(3, False), (3, True)]
     assert result.spent.tokens == inner.tokens
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import topoplug
 from helpers import account, registered
 from topoplug import InputError, Options, load_project
 from topoplug.testing import toy_agents, toy_tasks
@@ -45,8 +46,10 @@ def test_python_trains_measures_and_serves_from_a_file_that_names_modules(write,
     project.train()
     assert (tmp_path / "runs/team").is_dir()
     assert (len(project.train_tasks), project.evaluate().tasks, sys.modules["shop"].refunds) == (8, 4, [])
-    state = project.team().compile().invoke({"messages": toy_tasks(1)[0].messages})
-    assert account(state)["called"][:4] == ["liar", "baker", "sailor", "refunds"]
+    with pytest.warns(UserWarning, match="'refunds' may have side effects"):
+        state = project.team().compile().invoke({"messages": toy_tasks(1)[0].messages})
+    assert account(state)["called"] == ["liar", "baker", "sailor", "judge"]
+    project.team(topoplug.Topology.single("refunds")).compile().invoke({"messages": toy_tasks(1)[0].messages})
     assert len(sys.modules["shop"].refunds) == 1
 
 

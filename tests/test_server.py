@@ -112,12 +112,12 @@ def test_the_budgets_own_limit_fails_no_prompt_that_fits(server, reserves):
 
 
 @pytest.mark.parametrize("own", [False, True])
-def test_long_prompts_void_their_own_rollouts_and_do_not_stop_the_run(server, own):
+def test_long_prompts_score_nothing_and_do_not_stop_the_run(server, own):
     server.context = 100
     model = ChatOpenAI(model="toy", base_url=server.url, api_key="none") if own else server.url
     long = [Task(question=f"{n} " + "word " * (95 + n % 2), answer="1") for n in range(20)]
     found = measure(model, long + toy_tasks(60)[::2], limits=Limits(concurrency=1))
-    assert (found.failed, found.accuracy, len(server.requests)) == (20, 1, 50)
+    assert (found.failed, found.accuracy, len(server.requests)) == (20, 0.6, 50)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ async def test_reasoning_is_billed_and_is_no_part_of_the_reply(server, way):
 
 
 def test_a_budget_leaves_room_for_long_reasoning(server):
-    server.reasoning = "hmm " * 1500
+    server.reasoning = "hmm " * 5000
     found = measure(server.url, toy_tasks(1), budget=Budget(tokens=20_000))
     assert (found.accuracy, found.spent.calls) == (1, 2)
 

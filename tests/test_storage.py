@@ -31,7 +31,7 @@ def edited(**changes):
         ("designer.json", lambda data: b"\xff\xfe", "damaged"),
         ("designer.json", lambda data: b"[" * 100_000, "damaged"),
         ("designer.json", lambda data: data + b" " * storage.MAX_JSON_BYTES, "over the limit"),
-        ("designer.json", edited(format=2, novelty=1), "Upgrade topoplug"),
+        ("designer.json", edited(format=storage.FORMAT + 1, novelty=1), "Upgrade topoplug"),
         ("designer.json", edited(config={}), "damaged"),
         ("designer.json", edited(plugin="os:system"), "Unknown method"),
         ("designer.json", edited(weights="../other"), "damaged: weights"),
@@ -70,7 +70,8 @@ def test_a_save_that_dies_at_any_point_leaves_a_whole_designer(designer, tmp_pat
         assert survived < 3
     loaded = topoplug.load(tmp_path)
     assert loaded == (designer if survived < 2 else newer)
-    assert loaded.result == [designer.result, designer.result, None, newer.result][survived]
+    old, new = designer.result.without_questions(), newer.result.without_questions()
+    assert loaded.result == [old, old, None, new][survived]
 
 
 def test_saving_again_removes_old_weights_and_nothing_else(designer, tmp_path):

@@ -62,7 +62,7 @@ def test_a_resumed_team_keeps_the_topology_that_it_began_with():
             return next(designs)
 
     designs, model = iter([CHAIN, Topology.single("a")]), saying()
-    members = [tool_user("b", approve)[0], *(Agent(name=name, prompt=f"secret of {name}") for name in "ac")]
+    members = [tool_user("b", approve, safe=True)[0], *(Agent(name=name, prompt=f"secret of {name}") for name in "ac")]
     designer = topoplug.Designer(Fickle(), "fickle", tuple(agent.role for agent in members))
     graph = app(topoplug.create_team(members, designer=designer, model=model).compile(), checkpointer=InMemorySaver())
     graph.invoke(QUESTION, THREAD)

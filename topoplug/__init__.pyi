@@ -36,6 +36,7 @@ from .protocols import Evolver as Evolver
 from .protocols import Initializer as Initializer
 from .protocols import Method as Method
 from .protocols import Selector as Selector
+from .providers.faults import is_context_overflow as is_context_overflow
 from .records import Budget as Budget
 from .records import Evaluation as Evaluation
 from .records import Outcome as Outcome
@@ -56,7 +57,6 @@ from .topology import Topology as Topology
 from .training.distillation import distill as distill
 from .training.evaluation import aevaluate as aevaluate
 from .training.evaluation import evaluate as evaluate
-from .training.health import is_context_overflow as is_context_overflow
 from .training.ledger import Trial as Trial
 from .training.pipeline import atrain as atrain
 from .training.pipeline import train as train

@@ -14,7 +14,10 @@ MAX_AGENTS = 200
 
 
 class Role(BaseModel):
-    """An agent as a method sees it. `once` means that it may appear at most once in a topology."""
+    """An agent as a method sees it. `once` means that it may have side effects.
+
+    Such an agent appears at most once in a topology, and in a learned one only with the last word.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -26,6 +29,16 @@ class Role(BaseModel):
     def text(self) -> str:
         """What an encoder reads. The name is left out where it can be, so that renaming changes nothing."""
         return self.description or self.name
+
+
+class Traits(BaseModel):
+    """What a designer remembers of an agent beyond its role: hashes of its prompts and of its models' names."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    prompt: str
+    model: str
+    version: str = ""
 
 
 class Agent(BaseModel):
@@ -40,7 +53,7 @@ class Agent(BaseModel):
         runnable: A compiled graph, a `create_agent` agent or a chain.
         safe: The runnable has no side effects, so it may be trained, repeated and retried.
         stand_in: A runnable or a prompt that takes the runnable's place in training and evaluation.
-        version: Identifies the runnable's behaviour. Change it when that changes, so that old replies are not reused.
+        version: Any label for its behaviour. Replies and designers from another version are not taken for this one's.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True, hide_input_in_errors=True)

@@ -1,7 +1,7 @@
 """A trained designer: a policy, with what is needed to serve it and to store it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -12,17 +12,20 @@ from langchain_core.messages import convert_to_messages
 from numpy.typing import NDArray
 
 from . import storage
-from .agent import Role
+from .agent import Role, Traits
+from .anonymity import pooled
 from .digests import digest
 from .errors import InputError, TopoplugError, brief
 from .learning.encoder import topical_turn
 from .policy import Adaptable, FixedPolicy, Policy, Stored
 from .records import Result
 from .repeats import fingerprint
+from .side_effects import actors, confined
 from .task import Task
 from .topology import Topology
 
 _OWN_ARRAYS = {"landmarks": "topoplug.landmarks", "seen": "topoplug.seen"}
+BY_HAND = "fixed"  # the method of a topology that the user wrote
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +37,10 @@ class Designer:
         roles: The agents that it knows.
         reader: The name of the reader that its votes and exits use.
         result: What its training spent and found.
-        landmarks: Embeddings of training questions, which tell a turn that names a topic from one that does not.
+        landmarks: Mean embeddings of groups of training questions. They tell whether a turn names a topic.
         seen: Hashes of the training questions, by which `evaluate` keeps them out of a test.
+        traits: Those of each agent in training, by name.
+        raw_landmarks: Its landmarks are single questions' embeddings, as format 1 had them. `save` pools them.
     """
 
     policy: Policy = field(repr=False)
@@ -45,6 +50,8 @@ class Designer:
     result: Result | None = field(default=None, repr=False)
     landmarks: NDArray[Any] | None = field(default=None, repr=False)
     seen: NDArray[Any] | None = field(default=None, repr=False)
+    traits: Mapping[str, Traits] = field(default_factory=dict, repr=False)
+    raw_landmarks: bool = field(default=False, repr=False)
 
     @property
     def encoder(self) -> str | None:
@@ -53,15 +60,22 @@ class Designer:
     @property
     def topology(self) -> Topology | None:
         """The topology for every question, if it does not depend on the question."""
-        return getattr(self.policy, "topology", None)
+        fixed = getattr(self.policy, "topology", None)
+        return fixed and self._confined(fixed)
 
     def design(self, question: str | Sequence[Any]) -> Topology:
         """The team for a question, or for the last turn of a conversation. It calls no language model."""
-        if self.topology:
-            return self.topology
+        if fixed := self.topology:
+            return fixed
         if not isinstance(question, str):
             question = topical_turn(convert_to_messages(question), self.encoder, self.landmarks)
-        return self.policy.design(question)
+        return self._confined(self.policy.design(question))
+
+    def _confined(self, topology: Topology) -> Topology:
+        acting = actors(self.roles)
+        if self.method == BY_HAND or acting.isdisjoint(topology.nodes):
+            return topology
+        return confined(topology, acting).pruned()
 
     def has_seen(self, task: Task) -> bool:
         """Whether it was trained on this question."""
@@ -82,15 +96,14 @@ class Designer:
     def of(cls, given: "Self | Topology", roles: Sequence[Role]) -> Self:
         """`given` as a designer for these agents, or an error that says how they differ from its own."""
         if isinstance(given, Topology):
-            return cls(FixedPolicy(given), "fixed", tuple(roles))
+            return cls(FixedPolicy(given), BY_HAND, tuple(roles))
         if not isinstance(given, cls):
             raise InputError(
                 f"Expected a designer or a topology, not {type(given).__name__}. Use topoplug.load(folder)."
             )
         known, now = {role.name: role for role in given.roles}, {role.name: role for role in roles}
         missing, added = [name for name in known if name not in now], [name for name in now if name not in known]
-        newly_once = any(role.once and not known[name].once for name, role in now.items() if name in known)
-        if not (missing or added or newly_once):
+        if not (missing or added or actors(roles) != actors(given.roles)):
             return given
         change = "; ".join(
             f"{what}: {', '.join(names)}" for what, names in (("missing", missing), ("new", added)) if names
@@ -106,11 +119,19 @@ class Designer:
             )
         if added:
             warnings.warn(f"The agents changed since training ({change}); new ones are never called.", stacklevel=3)
-        return given
+        kept = (role.model_copy(update={"once": now.get(role.name, role).once}) for role in given.roles)
+        return replace(given, roles=tuple(kept))
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write it to `folder`, in place of any designer there."""
+        """Write it to `folder`, in place of any designer there. No training question is written, nor its embedding."""
         storage.save(Path(folder), *self._packed(), self.result)
+
+    def save_run(self, folder: Path) -> None:
+        """`save`, into the folder of its own run, which also keeps an example question for each graph."""
+        file, weights = self._packed()
+        if self.result:
+            storage.save_examples(folder, file, self.result)
+        storage.save(folder, file, weights, self.result)
 
     def _packed(self) -> tuple[storage.DesignerFile, bytes]:
         stored = self.policy.stored()
@@ -122,8 +143,11 @@ class Designer:
             encoder=self.encoder,
             plugin=stored.plugin,
             config=dict(stored.config),
+            traits=dict(self.traits),
         )
         own = {name: array for key, name in _OWN_ARRAYS.items() if (array := getattr(self, key)) is not None}
+        if self.raw_landmarks and self.landmarks is not None:
+            own[_OWN_ARRAYS["landmarks"]] = pooled(self.landmarks)
         return storage.packed(file, {**stored.arrays, **own})
 
     @property
@@ -152,4 +176,6 @@ def load(folder: str | PathLike[str]) -> Designer:
         raise type(error)(f"{folder} cannot be loaded. {error}") from error
     except Exception as error:
         raise InputError(f"{Path(folder, storage.DESIGNER_FILE)} is damaged: {brief(error)}") from error
-    return Designer(policy, file.method, file.roles, file.reader, result, **own)
+    return Designer(
+        policy, file.method, file.roles, file.reader, result, **own, traits=file.traits, raw_landmarks=file.format == 1
+    )

@@ -1,4 +1,4 @@
-"""From a model's name to a chat model, and the few settings of a chat model that topoplug reads or changes."""
+"""From a model's name to a chat model."""
 
 from typing import Any
 
@@ -39,30 +39,8 @@ def chat_model(name: str | Model = DEFAULT_MODEL, /, **options: Any) -> Model:
         ) from error
 
 
-def setting(model: Model, name: str) -> Any:
-    """The value of one of a model's settings, or None if it has none by that name."""
-    if isinstance(model, RunnableBinding):
-        return model.kwargs[name] if name in model.kwargs else setting(model.bound, name)
-    return getattr(model, name, None) if has_setting(model, name) else None
-
-
-def has_setting(model: Model, name: str) -> bool:
-    if isinstance(model, RunnableBinding):
-        return has_setting(model.bound, name)
-    return isinstance(model, BaseChatModel) and name in type(model).model_fields
-
-
-def adjusted(model: Model, **settings: Any) -> Model:
-    """A copy with those of `settings` that the model has. It shares the original's connections."""
-    changes = {name: value for name, value in settings.items() if has_setting(model, name)}
-    if changes and isinstance(model, RunnableBinding):
-        kwargs = {name: changes.get(name, value) for name, value in model.kwargs.items()}
-        return model.model_copy(update={"bound": adjusted(model.bound, **changes), "kwargs": kwargs})
-    return model.model_copy(update=changes) if changes and isinstance(model, BaseChatModel) else model
-
-
 def identity(model: Model) -> object:
-    """What makes this model's replies its own: its kind, name and sampling settings. To be hashed, not stored."""
+    """A model's kind and the settings that it declares. Journals key their calls by it, so it must not change."""
     if isinstance(model, RunnableBinding):
         return identity(model.bound), model.kwargs
     if isinstance(model, BaseChatModel):

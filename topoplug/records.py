@@ -8,6 +8,8 @@ from .plugin import Options
 from .topology import Topology
 from .usage import Usage
 
+QUOTING_KEYS = ("examples", "selected")
+
 
 class Budget(Options):
     """The most that a run may spend, in input and output tokens together. It is passed by 2% at most."""
@@ -34,7 +36,8 @@ class Design(Record):
     topology: Topology
     share: float
     domains: dict[str, int]
-    example: str
+    example: str = ""
+    """One of those questions. Only a run's own folder keeps it."""
 
 
 class Result(Record):
@@ -54,17 +57,31 @@ class Result(Record):
     """What the rollouts would have cost besides, had no call been reused."""
     rollouts: int
     failed_rollouts: int
-    """Voided by the failure of a model, an agent or the scorer. They taught nothing."""
+    """Those with no answer or no mark. They scored 0, unless they were voided."""
+    voided_rollouts: int = 0
+    """Those of the failed that an outage voided. They taught nothing."""
     lost_calls: int
     """In flight when the run was killed or stopped. The provider may have billed them; `spent` leaves them out."""
     seconds: float
     designs: tuple[Design, ...]
     diagnostics: dict[str, Any]
+    """By plugin. Training questions may be quoted only under the keys in `QUOTING_KEYS`."""
+
+    def without_questions(self) -> "Result":
+        """As a saved designer has it."""
+        designs = tuple(design.model_copy(update={"example": ""}) for design in self.designs)
+        return self.model_copy(update={"designs": designs, "diagnostics": _unquoted(self.diagnostics)})
 
     def _repr_html_(self) -> str:
         from .report.pages import notebook_view
 
         return notebook_view("result", self)
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unquoted(part) for key, part in value.items() if key not in QUOTING_KEYS}
+    return value
 
 
 class Outcome(Record):
@@ -76,13 +93,15 @@ class Outcome(Record):
     sample: int
     score: float
     answer: str
+    error: str | None = None
+    """Why the team had no answer, or the scorer no mark. The score is then 0."""
     tokens: int
     """Of all its calls, reused or not."""
     calls: int
     latency: float
     """Seconds spent in calls, counting those that run at once as one."""
     replies: tuple[str | None, ...]
-    """By node. None where the node was not called."""
+    """By node. None where the node was not called, and empty where it failed."""
     node_tokens: tuple[int, ...]
     node_scores: tuple[float | None, ...] = ()
     """Each reply's own score, where it was asked for."""
@@ -91,7 +110,7 @@ class Outcome(Record):
 
 
 class Evaluation(Record):
-    """How a team did on some tasks. The means are per query, over the queries that did not fail."""
+    """How a team did on some tasks. The means are per query, over all but the voided and the unaffordable."""
 
     accuracy: float
     """The mean score, from 0 to 1."""
@@ -102,14 +121,16 @@ class Evaluation(Record):
     """The whole evaluation's time over its queries, many of which run at once."""
     tasks: int
     failed: int
-    """Queries on which a model, an agent or the scorer failed."""
+    """Queries with no answer or no mark. They score 0, unless they were voided."""
+    voided: int = 0
+    """Those of the failed that met an outage, which says nothing of the team."""
     unaffordable: int
     """Queries that were not run, because the budget ran out."""
     repeated: int = 0
     """Tasks that the designer was trained on. They are left out, unless there are no others."""
     spent: Usage
     by_agent: dict[str, Usage] = Field(default_factory=dict, repr=False)
-    """What the answered queries would cost to serve. The judge's calls come under the empty name."""
+    """What the scored queries would cost to serve. The judge's calls come under the empty name."""
     outcomes: tuple[Outcome | None, ...] = Field(repr=False)
     """By task."""
     errors: dict[int, str] = Field(default_factory=dict, repr=False)
@@ -117,6 +138,7 @@ class Evaluation(Record):
 
     def __str__(self) -> str:
         failed = f", of which {self.failed} failed" if self.failed else ""
+        failed += f" ({self.voided} in an outage, and left out)" if self.voided else ""
         failed += f", though the budget left {self.unaffordable} unasked" if self.unaffordable else ""
         if self.repeated == self.tasks:
             failed += ", all of them seen in training"

@@ -13,14 +13,16 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from .agent import MAX_AGENTS, Role
+from .agent import MAX_AGENTS, Role, Traits
 from .errors import InputError
 from .records import Result
 
-FORMAT = 1
+FORMAT = 2
 MAX_JSON_BYTES = 32 * 2**20
 MAX_WEIGHTS_BYTES = 2**30
 DESIGNER_FILE = "designer.json"
+RESULT_FILE = "result.json"
+EXAMPLES_FILE = "examples.json"
 Arrays = Mapping[str, NDArray[Any]]
 
 
@@ -42,6 +44,12 @@ class DesignerFile(Versioned):
     config: dict[str, Any]
     weights: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
     """The SHA-256 of the weights' file, which also names it."""
+    traits: dict[str, Traits] = Field(default_factory=dict)
+
+    @property
+    def owner(self) -> str:
+        """The hash by which the folder's other files say that they are this designer's."""
+        return _sha(self.model_dump_json(exclude={"traits"} if self.format == 1 else None).encode())
 
 
 class _ResultFile(Versioned):
@@ -114,10 +122,15 @@ def save(folder: Path, file: DesignerFile, weights: bytes, result: Result | None
             write_atomically(current, weights)
         write_json(folder / DESIGNER_FILE, file)
         if result:
-            owner = _sha(file.model_dump_json().encode())
-            write_json(folder / "result.json", _ResultFile(format=FORMAT, designer=owner, result=result))
+            result = result.without_questions()
+            write_json(folder / RESULT_FILE, _ResultFile(format=FORMAT, designer=file.owner, result=result))
         for stale in set(folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors")) - {current}:
             stale.unlink()
+
+
+def save_examples(folder: Path, file: DesignerFile, result: Result) -> None:
+    """The result with the training questions that it quotes: for a run's own folder, whose journal has them anyway."""
+    write_json(folder / EXAMPLES_FILE, _ResultFile(format=FORMAT, designer=file.owner, result=result))
 
 
 def read(folder: Path) -> tuple[DesignerFile, Arrays, Result | None]:
@@ -134,7 +147,10 @@ def read(folder: Path) -> tuple[DesignerFile, Arrays, Result | None]:
             arrays = safetensors.numpy.load(weights)
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is damaged: {error}.") from error
-    if (folder / "result.json").exists():
-        kept = read_versioned(folder / "result.json", _ResultFile)
-        result = kept.result if kept.designer == _sha(file.model_dump_json().encode()) else None
+    if (folder / RESULT_FILE).exists():
+        kept = read_versioned(folder / RESULT_FILE, _ResultFile)
+        result = kept.result if kept.designer == file.owner else None
+    if result and (folder / EXAMPLES_FILE).exists():
+        quoting = read_versioned(folder / EXAMPLES_FILE, _ResultFile).result
+        result = quoting if quoting.without_questions() == result else result
     return file, arrays, result

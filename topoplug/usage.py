@@ -1,7 +1,8 @@
 """Token counts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from langchain_core.messages import BaseMessage, UsageMetadata
 
@@ -22,8 +23,13 @@ class Usage:
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
-    def metadata(self) -> UsageMetadata:
-        return UsageMetadata(input_tokens=self.input_tokens, output_tokens=self.output_tokens, total_tokens=self.tokens)
+    def metadata(self, details: Mapping[str, int] | None = None) -> UsageMetadata:
+        """In LangChain's form, with the counts from `details_of`."""
+        figures: Any = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens}
+        for path, count in (details or {}).items():
+            group, _, name = path.partition(".")
+            figures.setdefault(group, {})[name] = count
+        return UsageMetadata(**figures, total_tokens=self.tokens)  # type: ignore[typeddict-item]
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -36,6 +42,17 @@ class Usage:
 
 def guess_tokens(*texts: str) -> int:
     return sum(TOKENS_PER_MESSAGE + len(text.encode(errors="replace")) // BYTES_PER_TOKEN for text in texts)
+
+
+def details_of(reply: BaseMessage) -> dict[str, int]:
+    """A call's cached, reasoning and other special tokens, under names such as `input_token_details.cache_read`."""
+    figures = getattr(reply, "usage_metadata", None) or {}
+    return {
+        f"{group}.{name}": count
+        for group in ("input_token_details", "output_token_details")
+        for name, count in figures.get(group, {}).items()
+        if isinstance(count, int)
+    }
 
 
 def usage_of(prompt: Iterable[BaseMessage], reply: BaseMessage) -> Usage:

@@ -32,7 +32,7 @@ def beats(rewards: Matrix, others: Matrix, errors: float = 1.0) -> bool:
 
 
 def reward(run: Run, options: AutoOptions, results: Matrix) -> Matrix:
-    return results[:, 0] - options.token_cost * results[:, 1] / max(1.0, learning.call_tokens(run))
+    return results[:, 0] - options.token_cost * results[:, 1] / learning.call_tokens(run)
 
 
 def candidates(simulation: Simulation, judge: Judge) -> list[Candidate]:

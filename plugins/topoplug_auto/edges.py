@@ -70,11 +70,12 @@ def _groups(evidence: Evidence) -> list[list[int]]:
 
 
 def _tests(evidence: Evidence) -> list[Test]:
-    names, tests = [role.name for role in evidence.run.roles], []
+    roles = evidence.run.roles
+    names, tests = [role.name for role in roles], []
     for kind, members in enumerate(_groups(evidence)):
         for first in range(0, len(members), GROUP):
             for reader in range(len(names)):
-                group = [at for at in members[first : first + GROUP] if at != reader]
+                group = [at for at in members[first : first + GROUP] if at != reader and not roles[at].once]
                 rows = [
                     row
                     for row, said in enumerate(evidence.rows)

@@ -107,5 +107,5 @@ class Evidence:
 
     def prices(self) -> Matrix:
         """What each worker must gain to be worth asking."""
-        price = self.options.token_cost * self.tokens() / max(1.0, learning.call_tokens(self.run))
+        price = self.options.token_cost * self.tokens() / learning.call_tokens(self.run)
         return price + SOURCE_MARGIN * np.array([len(worker.sources) for worker in self.workers])

@@ -1,6 +1,7 @@
 """Predicts each worker's score on a question, by Bayesian ridge regression on the question's features."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from topoplug.learning import Matrix
 from . import AutoOptions
 
 TOPICS, MOST_DOMAINS, FOLDS = 24, 64, 5
+QUESTIONS_A_TOPIC = 3
 LEVEL, NOISE = 0.35, 0.4  # standard deviations: of a worker's overall score, and of one reply's
 SPREADS, HINTS = (0.0, 0.15, 0.4), (0.0, 0.7, 2.0)  # the marginal likelihood chooses among these
 
@@ -29,7 +31,9 @@ class Features:
     @classmethod
     def of(cls, tasks: Sequence[Task], vectors: learning.Vectors, options: AutoOptions) -> "Features":
         """Neither needs a model call, so they are learned from more tasks than the budget could run."""
-        topics, domains = learning.Topics(vectors, TOPICS), np.zeros((0, vectors.shape[1] + 1))
+        # With as many directions as questions, the stored directions would give each question's embedding away.
+        directions = min(TOPICS, math.ceil(len(np.unique(vectors, axis=0)) / QUESTIONS_A_TOPIC))
+        topics, domains = learning.Topics(vectors, directions), np.zeros((0, vectors.shape[1] + 1))
         labelled = [at for at, task in enumerate(tasks) if task.domain and options.domains]
         if 1 < len({tasks[at].domain for at in labelled}) <= min(MOST_DOMAINS, len(labelled) // 3):
             from sklearn.linear_model import LogisticRegression

@@ -1,12 +1,12 @@
 """The teams that `auto` chooses among: a ranking of workers, and a plan for asking them."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from topoplug import Decision, Exit, Topology, learning
 
 PLAUSIBLE = 0.55  # a worker is asked only if it is expected to score this share of what the best does
+ACTING_LEAD = 0.1  # in expected score, by which an agent with side effects must lead the others to answer for them
 
 
 class Worker(NamedTuple):
@@ -56,14 +56,19 @@ def ranked(
     among: Iterable[int],
     once: Collection[str],
 ) -> list[int]:
-    """The plausible workers, best first: one for each agent, and never two calls to an agent that may have only one."""
+    """The plausible workers, best first, and one for each agent.
+
+    An agent in `once` may have side effects, so it works alone or not at all, and nobody hears it.
+    """
     order = sorted(among, key=lambda at: prices[at] - expected[at])
-    team = order[:1]
-    for at in order[1:]:
-        members = [workers[member] for member in (*team, at)]
-        calls = Counter(_nodes(members)[0]) if once else Counter()
-        distinct = len({member.agent for member in members}) == len(members)
-        if expected[at] >= PLAUSIBLE * expected[order[0]] and distinct and all(calls[name] < 2 for name in once):
+    order = [at for at in order if not any(source in once for source in workers[at].sources)] or order[:1]
+    harmless = [at for at in order if workers[at].agent not in once]
+    if not harmless or expected[order[0]] >= expected[harmless[0]] + ACTING_LEAD:
+        return order[:1]
+    team = harmless[:1]
+    for at in harmless[1:]:
+        is_new = all(workers[member].agent != workers[at].agent for member in team)
+        if is_new and expected[at] >= PLAUSIBLE * expected[team[0]]:
             team.append(at)
     return team
 

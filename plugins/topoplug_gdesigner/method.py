@@ -89,7 +89,7 @@ class Learner:
         self.source = learning.generator(run.rng)
         roles = learning.embed([role.text for role in run.roles], options.encoder)
         network = learning.seeded(Sketcher(len(roles), roles.shape[1], options.width), run.rng)
-        network.roles, network.centre = torch.as_tensor(roles), torch.as_tensor(run.landmarks(options.encoder).mean(0))
+        network.roles, network.centre = torch.as_tensor(roles), torch.as_tensor(run.centre(options.encoder))
         for head in (network.pair, network.heard):
             head[-1].get_parameter("weight").data *= 0.1  # every question starts near the starting probabilities
         edges = learning.FreeEdges(

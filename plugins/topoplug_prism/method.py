@@ -63,7 +63,7 @@ class Distillation:
         )
         self.inputs, self.decisions = student.inputs(self.corpus.embedder), student.decisions(self.corpus.graphs)
         self.siblings = Siblings(self.corpus, names, options.teacher, run.rng)
-        self.centre = torch.as_tensor(run.landmarks(student.encoder).mean(0)).to(self.inputs)
+        self.centre = torch.as_tensor(run.centre(student.encoder)).to(self.inputs)
         self.source = learning.generator(run.rng)
 
     def train(self) -> dict[str, float]:

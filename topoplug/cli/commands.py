@@ -27,6 +27,7 @@ Tokens = Annotated[int | None, Option("--budget", min=0, help="The most tokens t
 Seed = Annotated[int | None, Option(min=0, help="Decides every random choice.")]
 Saved = Annotated[Path | None, Option("--designer", help="A saved designer. By default the config's `out`.")]
 Resume = Annotated[bool, Option("--resume", help="Carry on the run that was interrupted.")]
+Recheck = Annotated[bool, Option(help="On resuming, make sure that the runnables and the scorer are unchanged.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything, state the most that it can cost, and stop.")]
 MaxTokens = Annotated[
     float | None, Option(help="Use the best team on auto's frontier within this many tokens a query.")
@@ -90,6 +91,7 @@ def train(
     seed: Seed = None,
     out: Annotated[Path | None, Option(help="The run's folder.")] = None,
     resume: Resume = False,
+    recheck: Recheck = True,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -101,7 +103,7 @@ def train(
         (say_json if as_json else say)(project.quote_train(**overrides))
         return
     with _resumable(), progress_bar("Training") as progress:
-        designer = project.train(resume=resume, progress=progress, **overrides)
+        designer = project.train(resume=resume, recheck=recheck, progress=progress, **overrides)
     if as_json:
         say_json(designer.result)
     elif designer.result:
@@ -154,6 +156,7 @@ def compare(
     out: Annotated[Path | None, Option(help="The comparison's folder.")] = None,
     cluster: Annotated[str | None, Option(help="Spread the trials over Ray: auto, local or an address.")] = None,
     resume: Resume = False,
+    recheck: Recheck = True,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -167,7 +170,7 @@ def compare(
     if dry_run:
         return (say_json if as_json else say)(project.quote_compare(**overrides))
     with _resumable(), progress_bar("Comparing") as progress:
-        comparison = project.compare(resume=resume, progress=progress, **overrides)
+        comparison = project.compare(resume=resume, recheck=recheck, progress=progress, **overrides)
     if as_json:
         return say_json(comparison)
     views.say_comparison(comparison)

@@ -30,7 +30,8 @@ def say_designs(designs: Sequence[Design], *, mermaid: bool = False) -> None:
         if len(designs) > 1:
             domains = ", ".join(f"{domain} {count}" for domain, count in list(design.domains.items())[:5])
             say(f"\n{design.share:.0%} of questions" + (f" ({domains})" if domains else ""))
-            say(f"  such as: {' '.join(design.example.split())[:100]}")
+            if design.example:
+                say(f"  such as: {' '.join(design.example.split())[:100]}")
         say(f"```mermaid\n{as_mermaid(design.topology)}\n```" if mermaid else indent(as_text(design.topology), "    "))
     if rest := designs[MOST_SHOWN:]:
         say(f"\n{len(rest)} rarer graphs take the other {sum(design.share for design in rest):.0%}.")
@@ -49,7 +50,8 @@ def say_result(result: Result) -> None:
         )
     notes = {
         "Tokens saved by reusing calls": result.reused_tokens,
-        "Rollouts voided by failures": result.failed_rollouts,
+        "Rollouts that failed": result.failed_rollouts,
+        "Of those, voided by outages": result.voided_rollouts,
         "Calls lost in flight, which are not counted above": result.lost_calls,
         "Calls whose tokens were guessed, since the provider gave no figures": result.spent.guessed,
     }

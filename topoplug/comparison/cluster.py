@@ -18,6 +18,7 @@ from ..training.folder import MANIFEST_FILE, open_journal
 from ..training.host import Host, run_blocking
 from .plan import Cluster, Job, Plan
 from .records import TeamRun
+from .resuming import REPLIES_FOLDER
 from .trials import LeftOut, Runner
 
 RESTARTS = 3
@@ -80,7 +81,7 @@ def _work(path: list[str], packed: bytes, out: Path, job: Job) -> TeamRun | Left
     sys.path += [folder for folder in path if folder not in sys.path]  # the project's own modules
     plan: Plan = pickle.loads(packed)  # from the program that started this task, never from a file
     try:
-        with open_journal(job.folder(out) / "replies", plan.identity, resume=True) as replies:
+        with open_journal(job.folder(out) / REPLIES_FOLDER, plan.identity, resume=True) as replies:
             run = run_blocking(lambda host: Runner(plan, job, out, host, replies).run())
             return run.model_copy(update={"billed": replies.spent()}) if isinstance(run, TeamRun) else run
     except TopoplugError as error:

@@ -48,6 +48,7 @@ def team_run(
     return TeamRun(
         seed=seed,
         scores=tuple(outcome.score if outcome else None for outcome in test.outcomes),
+        failed=test.failed,
         tokens=test.tokens,
         calls=test.calls,
         latency=test.latency,
@@ -55,7 +56,7 @@ def team_run(
         use={name: count / len(answered) for name, count in called.most_common()},
         designs=_designs(answered),
         latents=_latents(designer, tasks),
-        transcripts=_transcripts(tasks, test.errors, answered),
+        transcripts=_transcripts(tasks, test, answered),
         training=training,
     )
 
@@ -82,10 +83,10 @@ def _latents(designer: Designer, tasks: Sequence[Task]) -> tuple[tuple[float, fl
 
 
 def _transcripts(
-    tasks: Sequence[Task], errors: dict[int, str], answered: Sequence[tuple[Task, Outcome]]
+    tasks: Sequence[Task], test: Evaluation, answered: Sequence[tuple[Task, Outcome]]
 ) -> tuple[Transcript, ...]:
-    failed = [_transcript(tasks[at], error=error) for at, error in list(errors.items())[:FAILED]]
-    worst_first = sorted(answered, key=lambda pair: pair[1].score)
+    failed = [_transcript(tasks[at], test.outcomes[at], error) for at, error in list(test.errors.items())[:FAILED]]
+    worst_first = sorted((pair for pair in answered if not pair[1].error), key=lambda pair: pair[1].score)
     wrong = [pair for pair in worst_first if pair[1].score < 1][:WRONG]
     right = [pair for pair in worst_first if pair[1].score == 1][:RIGHT]
     return *failed, *(_transcript(task, outcome) for task, outcome in wrong + right)

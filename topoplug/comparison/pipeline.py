@@ -23,6 +23,7 @@ from ..usage import Usage
 from .cluster import Workers, connected
 from .plan import CompareSettings, Job, Plan
 from .records import COMPARISON_FILE, REPORT_FILE, Comparison, TeamRun
+from .resuming import discard_what_is_stale
 from .summary import leader_of, rows_of, summarise
 from .trials import TRIAL_FILE, LeftOut, Runner
 
@@ -73,7 +74,8 @@ def compare_on(
         shared = stack.enter_context(open_journal(out, plan.identity, resume=bool(resume), begun=begun))
         workers = stack.enter_context(connected(cluster, plan, out)) if cluster else None
         try:
-            comparison = _Session(plan, out, host, shared, workers, settings.get("progress")).conclude()
+            notes = discard_what_is_stale(plan, shared, out, host) if resume and settings.get("recheck", True) else []
+            comparison = _Session(plan, out, host, shared, workers, settings.get("progress")).conclude(notes)
             write_json(out / COMPARISON_FILE, comparison)
             comparison.save_report(out / REPORT_FILE)
         except OSError as error:
@@ -92,11 +94,11 @@ class _Session:
     done: dict[Job, TeamRun | LeftOut] = field(default_factory=dict)
     left_out: dict[str, TopoplugError] = field(default_factory=dict)
 
-    def conclude(self) -> Comparison:
+    def conclude(self, notes: list[str]) -> Comparison:
         runs = self._finish(self.plan.jobs())
         runs |= self._finish(list(self._matched(runs)))
         billed = sum((run.billed for run in runs.values()), self.shared.spent())
-        notes = (f"{name} is left out. {error}" for name, error in self.left_out.items())
+        notes = [*(f"{name} is left out. {error}" for name, error in self.left_out.items()), *notes]
         return summarise(self.plan, rows_of(runs, self.plan.prices), billed, notes)
 
     def _matched(self, runs: dict[Job, TeamRun]) -> Iterator[Job]:

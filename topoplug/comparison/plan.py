@@ -15,12 +15,12 @@ from ..digests import digest
 from ..errors import InputError, unknown
 from ..plugin import Options
 from ..pricing import Prices, Quote
+from ..providers.settings import can_be_cut, model_fingerprint, stated_limit
 from ..records import Budget
 from ..repeats import unseen
-from ..runtime.speakers import Cast
+from ..runtime.speakers import Cast, Speaker
 from ..task import Task
 from ..topology import Topology
-from ..training.budget import can_be_cut, stated_limit
 from ..training.evaluation import Subject, with_agents
 from ..training.ledger import QUOTING
 from ..training.quoting import checked_prices, quote
@@ -137,6 +137,9 @@ class Plan:
     def cast(self, agents: Iterable[Agent] | None = None) -> Cast:
         return Cast(agents or self.agents, self.settings.get("model"), rehearsal=True)
 
+    def current_speakers(self) -> list[Speaker]:
+        return list(self.cast(self.current[1]).speakers.values()) if self.current else []
+
     def jobs(self) -> list[Job]:
         """All but self-consistency, whose size depends on what the others find."""
         teams: list[tuple[str, Kind]] = [(name, "method") for name in self.recipes]
@@ -151,7 +154,7 @@ class Plan:
             f"choosing the best single agent: {seeds} × {self.budget:,}": seeds * self.budget,
             f"testing on {len(self.test):,} questions: {tests} × {self.test_budget:,}": tests * self.test_budget,
         }
-        uncut = self.current and not all(map(can_be_cut, self.cast(self.current[1]).speakers.values()))
+        uncut = self.current and not all(can_be_cut(speaker.model) for speaker in self.current_speakers())
         return quote(budgets, self.cast(), self.prices, *(["the current graph"] if uncut else []))
 
 
@@ -165,15 +168,20 @@ def _current(agents: tuple[Agent, ...], given: CompareSettings) -> tuple[Designe
         raise InputError("The current graph may have side effects, so it is not run. If it has none, set safe to true.")
     subject, members = with_agents(subject, agents, True)
     if members is not agents:
-        # Nothing shows that a graph has been edited. So without a version, its replies last until a comparison ends.
-        ended = Path(given.get("out") or os.devnull, COMPARISON_FILE)
-        version = f"since {ended.stat().st_mtime_ns if ended.exists() else 0}"
-        members = [agent.model_copy(update={"version": agent.version or version}) for agent in members]
+        members = [_versioned(agent, given) for agent in members]
     team = Cast(members, given.get("model"), rehearsal=True)
     designer = Designer.of(subject, team.roles)
     if designer.topology:
         team.check(designer.topology.pruned())
     return designer, team.agents
+
+
+def _versioned(agent: Agent, given: CompareSettings) -> Agent:
+    """`current` may be another on resuming. Without a version of its own, its replies last until a comparison ends."""
+    ended = Path(given.get("out") or os.devnull, COMPARISON_FILE)
+    version = agent.version or f"since {ended.stat().st_mtime_ns if ended.exists() else 0}"
+    speaker = Cast([agent], given.get("model"), rehearsal=True).speakers[agent.name]
+    return agent.model_copy(update={"version": digest(version, model_fingerprint(speaker.model))})
 
 
 def _recipes(methods: Sequence[str], options: MethodOptions) -> dict[str, dict[str, Options]]:
@@ -196,10 +204,10 @@ def _seeds(given: Iterable[int]) -> tuple[int, ...]:
 
 def _allowance(setup: Setup, tasks: Sequence[Task]) -> int:
     """Twice what the all-to-all team would cost, were every reply as long as its model allows, or `USUAL_REPLY`."""
-    speakers, heard = [*setup.cast.speakers.values(), setup.cast.judge], 0
+    speakers, heard = setup.cast.everyone, 0
     query = 0 if setup.marker.reader else SCORING
     for speaker in speakers:
-        reply = stated_limit(speaker) or USUAL_REPLY
+        reply = stated_limit(speaker.model) or USUAL_REPLY
         query += guess_tokens(speaker.prompt or "") + heard + reply
         heard += QUOTING + guess_tokens(speaker.role.description) + reply
     questions = sum(guess_tokens(*(turn.text for turn in task.messages)) for task in tasks)

@@ -35,7 +35,7 @@ class Training(Record):
 
 
 class Transcript(Record):
-    """One test question. Long texts are cut. With an `error` there are no replies and no score."""
+    """One test question. Long texts are cut. One that an outage voided has only its `error`."""
 
     question: str
     expected: str | None
@@ -49,16 +49,18 @@ class Transcript(Record):
 
 
 class TeamRun(Record):
-    """One team on one seed. The means are per query, over the queries that did not fail."""
+    """One team on one seed. The means are per query, over the queries that no outage voided."""
 
     seed: int
     scores: tuple[float | None, ...] = Field(repr=False)
-    """By test question. None where the query failed."""
+    """By test question. A query that failed has 0, or None if an outage voided it."""
+    failed: int = 0
+    """Queries with no answer or no mark, the voided included."""
     tokens: float
     calls: float
     latency: float
     by_agent: dict[str, Usage]
-    """What all the answered queries would cost to serve."""
+    """What all the scored queries would cost to serve."""
     use: dict[str, float]
     """The share of queries in which each agent was called."""
     designs: dict[str, tuple[Design, ...]] = Field(repr=False)
@@ -96,6 +98,9 @@ class Row(Record):
     spread: float | None
     """The standard deviation of `by_seed`."""
     failed: int
+    """Queries with no answer or no mark, over all the seeds. They score 0, unless they were voided."""
+    voided: int = 0
+    """Those of the failed that met an outage."""
     tokens: float
     calls: float
     latency: float

@@ -57,12 +57,7 @@ def summarise(plan: Plan, rows: Sequence[Row], billed: Usage, notes: Iterable[st
 
 
 def _rank(row: Row) -> tuple[float, float]:
-    """A team is ranked on all the questions, or failing on the hard ones would lift it."""
-    return -row.accuracy.value * (1 - _failing(row)), _cost(row)
-
-
-def _failing(row: Row) -> float:
-    return row.failed / sum(len(run.scores) for run in row.runs)
+    return -row.accuracy.value, _cost(row)
 
 
 def _best(rows: Iterable[Row]) -> Row:
@@ -96,7 +91,8 @@ def _row(jobs: Sequence[Job], runs: Sequence[TeamRun], prices: Prices | None) ->
         accuracy=statistics.accuracy(_scores(runs)),
         by_seed=tuple(by_seed),
         spread=stdev(by_seed) if len(runs) > 1 else None,
-        failed=sum(run.scores.count(None) for run in runs),
+        failed=sum(run.failed for run in runs),
+        voided=sum(run.scores.count(None) for run in runs),
         tokens=fmean(run.tokens for run in runs),
         calls=fmean(run.calls for run in runs),
         latency=fmean(run.latency for run in runs),
@@ -122,10 +118,7 @@ def _verdict(leader: Row, rival: Row, found: Difference) -> str:
         said = f"{leader.name} is {'more' if gap.value > 0 else 'less'} accurate than {other} ({figures}), and"
     else:
         said = f"There is no clear difference in accuracy between {leader.name} and {other} ({figures}); {leader.name}"
-    failing = [(name, _failing(row)) for name, row in ((leader.name, leader), (other, rival)) if row.failed]
-    end = (
-        "".join(f"; not counted are the {share:.1%} of queries on which {name} failed" for name, share in failing) + "."
-    )
+    end = "".join([*_failures(leader, leader.name), *_failures(rival, other), "."])
     if not _cost(rival):
         return f"{said} takes {leader.tokens:,.0f} tokens a query{end}"
     ratio, unit = _cost(leader) / _cost(rival), "tokens" if leader.money is None else "money"
@@ -133,12 +126,22 @@ def _verdict(leader: Row, rival: Row, found: Difference) -> str:
     return f"{said} takes {share} the {'same ' if share == 'about' else ''}{unit} a query{end}"
 
 
+def _failures(row: Row, name: str) -> Iterable[str]:
+    queries = sum(len(run.scores) for run in row.runs)
+    if row.failed > row.voided:
+        yield f"; {name} failed on {(row.failed - row.voided) / queries:.1%} of queries, which count as wrong"
+    if row.voided:
+        yield f"; not counted are the {row.voided / queries:.1%} of queries on which {name} met an outage"
+
+
 def _caveats(plan: Plan, rows: Sequence[Row]) -> Iterable[str]:
     if plan.repeated:
         yield f"Test questions left out because they repeat a training question or each other: {plan.repeated}."
     for row in rows:
-        if row.failed:
-            yield f"Queries of {row.name} that failed, and count as neither right nor wrong: {row.failed}."
+        if row.failed > row.voided:
+            yield f"Queries of {row.name} that failed, and count as wrong: {row.failed - row.voided}."
+        if row.voided:
+            yield f"Queries of {row.name} that met an outage, and count as neither right nor wrong: {row.voided}."
         if not row.tokens:
             yield f"No tokens were counted for {row.name}: it calls no model through LangChain."
     if plan.prices and (own := [a.name for a in plan.agents if a.model and a.name not in plan.prices.agents]):

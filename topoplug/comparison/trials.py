@@ -1,17 +1,17 @@
 """Trains one team on one seed, tests it, and keeps what it found."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
-from ..agent import Agent
+from ..agent import Agent, Role
 from ..designer import Designer
 from ..digests import digest
 from ..errors import BudgetError, InputError, NothingVerified, RunStopped, TopoplugError
-from ..models import adjusted, setting
 from ..records import Budget
 from ..storage import FORMAT, Versioned, read_versioned, write_json
 from ..topology import Decision, Topology
@@ -23,6 +23,7 @@ from ..training.journal import Journal
 from ..training.ledger import Trial
 from ..training.pipeline import train_on
 from ..training.setup import Reporter, Settings, Setup
+from ..wrappers import adjusted, setting
 from .condensing import team_run, training_of
 from .plan import Job, Plan
 from .records import TeamRun, Training
@@ -43,6 +44,13 @@ class LeftOut:
     error: TopoplugError
 
 
+def all_to_all(roles: Sequence[Role]) -> Designer:
+    """Each agent hears all before it, and the judge hears everyone."""
+    edges = tuple(combinations(range(len(roles)), 2))
+    nodes = tuple(role.name for role in roles)
+    return Designer.of(Topology(nodes=nodes, edges=edges, decision=Decision.over(range(len(roles)))), roles)
+
+
 @dataclass(frozen=True)
 class Runner:
     """Does one job. Training has a journal of its own; the rest is resumed from the replies in `shared`."""
@@ -57,7 +65,7 @@ class Runner:
     def run(self) -> TeamRun | LeftOut:
         file, key = self.job.folder(self.out) / TRIAL_FILE, self._key()
         with suppress(InputError):  # one that is missing or damaged is made again, from replies that are paid for
-            if (kept := read_versioned(file, _TrialFile)).key == key and None not in kept.run.scores:
+            if (kept := read_versioned(file, _TrialFile)).key == key and not kept.run.failed:
                 return kept.run
         try:
             run = self._measured()
@@ -89,26 +97,27 @@ class Runner:
         """Changes with whatever a resumed comparison may change about this job."""
         plan, job = self.plan, self.job
         if job.kind == "current" and plan.current:
-            speakers = plan.cast(plan.current[1]).speakers.values()
-            return digest(plan.identity, job, plan.current[0].key, [speaker.key for speaker in speakers])
+            return digest(plan.identity, job, plan.current[0].key, [speaker.key for speaker in plan.current_speakers()])
         return digest(plan.identity, job, plan.recipes.get(job.name))
 
     def _settings(self, tokens: int) -> Settings:
-        return self.plan.settings | {"seed": self.job.seed, "budget": Budget(tokens=tokens), "progress": self.progress}
+        own = Settings(seed=self.job.seed, budget=Budget(tokens=tokens), progress=self.progress, recheck=False)
+        return self.plan.settings | own
 
     def _team(self) -> tuple[Designer, tuple[Agent, ...], Training | None]:
         plan, settings = self.plan, self._settings(self.plan.budget)
-        train = partial(train_on, plan.agents, plan.train, host=self.host, shared=self.shared)
         if self.job.kind == "current" and plan.current:
             return *plan.current, None
         if self.job.kind == "all-to-all":
-            return train("complete", None, settings), plan.agents, None
+            return all_to_all(plan.cast().roles), plan.agents, None
         if self.job.kind == "single":
             return self._best_single(Setup(plan.agents, plan.train, settings, self.shared))
         if self.job.kind == "self-consistency":
             return self._self_consistency()
         folder = self.job.folder(self.out)
-        designer = train(self.job.name, plan.recipes[self.job.name], settings | {"out": folder, "resume": True})
+        settings |= {"out": folder, "resume": True}
+        options = plan.recipes[self.job.name]
+        designer = train_on(plan.agents, plan.train, self.job.name, options, settings, self.host, self.shared)
         with earlier_journal(folder) as journal:
             return designer, plan.agents, training_of(journal, designer.result)
 
@@ -122,7 +131,7 @@ class Runner:
             engine.run([trial for row in trials for trial in row])
             engine.check()
             training = training_of(engine.caller.journal, None)
-        asked = [row for row in trials if all(t.key in engine.outcomes or t.key in engine.errors for t in row)]
+        asked = [row for row in trials if all(t.key in engine.outcomes or t.key in engine.voided for t in row)]
         if not asked:
             raise BudgetError(f"A budget of {setup.budget:,} tokens does not put one question to every agent.")
         answers = {t: [o for row in asked if (o := engine.outcomes.get(row[at].key))] for at, t in enumerate(alone)}
@@ -133,7 +142,7 @@ class Runner:
         """A vote of one agent's samples. Where answers cannot be read out and counted, the judge weighs them."""
         name, samples = self.job.agent, self.job.samples
         agent = next(agent for agent in self.plan.agents if agent.name == name).for_rehearsal()
-        model = self.plan.cast().speakers[name].runnable
+        model = self.plan.cast().speakers[name].model
         if samples > 1 and agent.runnable is None and setting(model, "temperature") == 0:
             agent = agent.model_copy(update={"model": adjusted(model, temperature=SAMPLING_TEMPERATURE)})
         decision = Decision.over(range(samples), "vote" if self.plan.reader else "judge")

@@ -40,7 +40,7 @@ def untrained_decoder(run: Run, encoder: str, **sizes: Any) -> Decoder:
     roles = embed([role.text for role in run.roles], encoder)
     decoder = seeded(Decoder(Sizes(embedding=roles.shape[1], roles=len(roles), **sizes)), run.rng)
     decoder.roles, decoder.once = torch.as_tensor(roles), torch.tensor([role.once for role in run.roles])
-    decoder.centre = torch.as_tensor(run.landmarks(encoder).mean(0))
+    decoder.centre = torch.as_tensor(run.centre(encoder))
     return decoder.eval()
 
 

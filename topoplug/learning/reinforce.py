@@ -64,7 +64,7 @@ def surrogate(
     team = np.array([[outcome.score - options.token_cost * outcome.tokens / unit] for outcome in outcomes])
     own = np.full((len(draws), len(logits)), np.nan)
     for row, draw, outcome in zip(own, draws, outcomes, strict=True):
-        row[draw.slots] = outcome.node_scores or 0
+        row[draw.slots] = outcome.node_scores or 0  # None, for an agent that was not called, becomes NaN
     centre = centred if options.baseline and len(draws) > 1 else np.nan_to_num
     credit = centre(team) + options.local_credit * centre(own)
     sampled = torch.as_tensor(credit).to(logits)[:, None, :] * log_probabilities(logits, draws)

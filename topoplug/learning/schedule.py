@@ -13,8 +13,11 @@ Batch = list[tuple[Task, int]]
 
 
 def call_tokens(run: Run) -> float:
-    """What one agent's call costs, on average, when it reads no other: the unit in which tokens are priced."""
-    return fmean(run.estimate(Topology.single(role.name)) for role in run.roles)
+    """What one agent's call costs, on average, when it reads no other: the unit in which tokens are priced.
+
+    It is at least one token, since agents may call no model at all.
+    """
+    return max(1.0, fmean(run.estimate(Topology.single(role.name)) for role in run.roles))
 
 
 class Batches:

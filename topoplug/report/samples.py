@@ -62,7 +62,7 @@ def transcripts(comparison: Comparison, row: Row) -> list[tuple[int, Transcript]
     wrong, right = failed.copy(), failed.copy()
     for run in row.runs:
         for told in run.transcripts:
-            kind = failed if told.score is None else wrong if told.score < 1 else right
+            kind = failed if told.error or told.score is None else wrong if told.score < 1 else right
             kind.setdefault(told.question, (run.seed, told))
     most = MOST_TRANSCRIPTS if row.name in (comparison.leader, comparison.rival) else MOST_TRANSCRIPTS // 2
     errors, good = (list(kind.values())[: most // 4] for kind in (failed, right))

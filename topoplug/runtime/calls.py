@@ -3,17 +3,13 @@
 import asyncio
 import random
 import textwrap
-import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.exceptions import ModelError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
@@ -21,17 +17,23 @@ from langgraph.errors import GraphBubbleUp
 from pydantic import Field
 
 from ..errors import TeamError, TopoplugError, brief
-from ..models import Model, adjusted, setting
+from ..models import Model
 from ..plugin import Options
+from ..providers.faults import Fault, diagnose, retry_after, tries_made
+from ..providers.replies import check_not_refused, check_whole
 from ..replies import python_blocks, with_result, without_thoughts
 from ..sandbox import Sandbox
-from ..usage import Usage, usage_of
-from .effects import DeadlinePassed, Effect, Plan, invocation, pause
+from ..usage import Usage
+from ..wrappers import Bound, adjusted, inside, rebuilt, setting
+from .deadline import Deadline, DeadlinePassed, Traffic
+from .effects import Effect, Plan, pause
 from .speakers import Speaker
+from .watch import Watch, WatchedLimiter
 
 INNER_TAG = "topoplug:inner"
 LONGEST_RETRY_AFTER = 120.0
 PATIENCE = 30.0  # seconds of waiting for a server in trouble; a rate limit is waited out for longer
+RATE_LIMIT_BACKOFF = 4  # times the usual, so that the default tries span a quota's minute
 MOST_TIMEOUTS = 2
 
 
@@ -68,63 +70,23 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """`details` are the cached and reasoning counts within its `usage`."""
+
     message: AIMessage
     usage: Usage
     seconds: float
     odds: Mapping[str, float] = field(default_factory=dict)
+    details: Mapping[str, int] = field(default_factory=dict)
 
 
 class CallFailed(TeamError):
-    """A call gave no reply. `usage` is what it cost all the same."""
+    """A call gave no answer. `empty` is a reply with no text, which says what the call cost all the same."""
 
-    def __init__(self, name: str, cause: BaseException, usage: Usage) -> None:
+    def __init__(self, name: str, cause: BaseException, fault: Fault, empty: Reply) -> None:
         super().__init__(f"{name!r} failed: {brief(cause)}")
-        self.cause, self.usage = cause, usage
-
-
-def is_transient(error: BaseException) -> bool:
-    """Whether the same call might succeed later."""
-    if isinstance(error, ModelError):
-        return error.is_retryable
-    status = getattr(error, "status_code", None)
-    if isinstance(status, int):
-        return status >= 500 or status in (408, 409, 429)
-    return not isinstance(
-        error, TopoplugError | GraphBubbleUp | TypeError | LookupError | AttributeError | NotImplementedError
-    )
-
-
-def _retry_after(error: BaseException) -> float:
-    headers = getattr(getattr(error, "response", None), "headers", {})
-    try:
-        return min(float(headers.get("retry-after", 0)), LONGEST_RETRY_AFTER)
-    except ValueError:  # the header's other form, a date, which model servers do not send
-        return 0
-
-
-class _Meter(BaseCallbackHandler):
-    """Adds up every model call inside a runnable, and notes whether any has streamed a token."""
-
-    run_inline = True
-    ignore_chain = True
-
-    def __init__(self) -> None:
-        self.usages: list[Usage] = []
-        self.streamed = False
-        self._prompts: dict[UUID, list[BaseMessage]] = {}
-
-    def on_chat_model_start(
-        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **_: Any
-    ) -> None:
-        self._prompts[run_id] = messages[0]
-
-    def on_llm_new_token(self, token: Any, **_: Any) -> None:
-        self.streamed = self.streamed or bool(token)
-
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        first = response.generations[0][0]
-        reply = first.message if isinstance(first, ChatGeneration) else AIMessage(first.text)
-        self.usages.append(usage_of(self._prompts.pop(run_id, ()), reply))
+        self.cause = cause
+        self.fault = fault
+        self.empty = empty
 
 
 def _labels(speaker: Speaker, hidden: bool) -> RunnableConfig:
@@ -144,57 +106,139 @@ def _labels(speaker: Speaker, hidden: bool) -> RunnableConfig:
 class Caller:
     """Makes the calls of a compiled topology. The rollout engine extends it with reuse and a budget."""
 
-    strict = False
-    """Whether a failed call, an interrupt or a handoff fails the whole graph. When serving, none does."""
+    rehearsing = False
+    """In training and evaluation an outage fails the whole graph, and an interrupt or a handoff fails its agent."""
 
     def __init__(self, limits: Limits | None = None) -> None:
         self.limits = limits or Limits()
+        self.traffic = Traffic()
 
     def call(self, request: Request, config: RunnableConfig) -> Plan[Reply]:
-        runnable = request.speaker.runnable
-        if request.replica and (seed := setting(runnable, "seed")) is not None:
-            runnable = adjusted(runnable, seed=seed + request.replica)  # or a repeated role would repeat itself
-        return (yield from self.send(request, runnable, config))
+        model = request.speaker.model_for(config)
+        if request.replica and (seed := setting(model, "seed")) is not None:
+            model = adjusted(model, seed=seed + request.replica)  # or a repeated role would repeat itself
+        return (yield from Call(self, request, model, config).run())
 
-    def abandoned(self, request: Request) -> None:
-        """Called when a try has passed its deadline."""
 
-    def send(self, request: Request, runnable: Model, config: RunnableConfig) -> Plan[Reply]:
-        """Call `runnable`, which is the speaker's own or an adjusted copy, until it replies or may not be retried."""
-        speaker, meter = request.speaker, _Meter()
-        is_model = speaker.prompt is not None
-        hidden = is_model and not request.streams
-        config = merge_configs(config, _labels(speaker, hidden))
-        if not (hidden and isinstance(runnable, BaseChatModel)):  # whose one reply says all that a meter would
-            config = merge_configs(config, {"callbacks": [meter]})
-        timeouts, waited = 0, 0.0
-        for attempt in range(1, self.limits.attempts + 1):
-            started = time.perf_counter()
+class Call:
+    """One request to `model`, which is the speaker's own or an adjusted copy, tried as often as it may be."""
+
+    def __init__(self, caller: Caller, request: Request, model: Model, config: RunnableConfig) -> None:
+        self.caller = caller
+        self.request = request
+        self.model = model
+        self.chat_models = inside(model)
+        self.watches: list[Watch] = []
+        self._hidden = request.speaker.prompt is not None and not request.streams
+        self._config = merge_configs(config, _labels(request.speaker, self._hidden))
+        self._tries = 0
+        self._timeouts = 0
+        self._waited = 0.0
+
+    def run(self) -> Plan[Reply]:
+        while True:
             try:
-                given = speaker.input(request.messages, request.state)
-                message = speaker.message((yield invocation(runnable, given, config, self.limits.timeout)))
+                message = yield from self.attempt()
+                self._check_not_refused(message)
                 break
             except Exception as error:
-                if isinstance(error, GraphBubbleUp) and not self.strict:  # an interrupt or a handoff
+                if isinstance(error, GraphBubbleUp) and not self.caller.rehearsing:  # an interrupt or a handoff
                     raise
-                if isinstance(error, DeadlinePassed):
-                    timeouts += 1
-                    self.abandoned(request)
-                backoff = self.limits.backoff * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1)
-                wait = max(backoff, _retry_after(error))
-                waited += 0 if getattr(error, "status_code", None) == 429 else wait
-                spent = attempt == self.limits.attempts or timeouts == MOST_TIMEOUTS or waited > PATIENCE
-                if spent or speaker.role.once or (meter.streamed and not hidden) or not is_transient(error):
-                    raise CallFailed(speaker.role.name, error, sum(meter.usages, Usage())) from error
+                fault = self.fault(error)
+                wait = self._wait_before_retry(error, fault)
+                if wait is None:
+                    raise self._failure(error, fault) from error
                 yield pause(wait)
-        counted = meter.usages or ([usage_of(request.messages, message)] if is_model or message.usage_metadata else [])
-        usage = sum(counted, Usage())
-        if speaker.sandbox:  # here, so that the result is journalled with the reply and never differs on resuming
+        sandbox = self.request.speaker.sandbox
+        if sandbox:  # here, so that the result is journalled with the reply and never differs on resuming
             try:
-                message = yield from _run_code(message, speaker.sandbox)
+                message = yield from _run_code(message, sandbox)
             except TopoplugError as error:
-                raise CallFailed(speaker.role.name, error, usage) from error
-        return Reply(message, usage, time.perf_counter() - started)
+                raise self._failure(error, Fault.OUTAGE) from error
+        return self._reply(message)
+
+    def attempt(self) -> Plan[AIMessage]:
+        """One try."""
+        return (yield from self.invoke(self.model, Watch(self.new_deadline())))
+
+    def new_deadline(self) -> Deadline:
+        return Deadline(self.caller.limits.timeout, self.caller.traffic, self.request.speaker.inner_limiters)
+
+    def invoke(self, model: Model, watch: Watch) -> Plan[AIMessage]:
+        speaker, messages = self.request.speaker, self.request.messages
+        listening = not (self._hidden and self.chat_models)  # a chat model's one reply says all that its events would
+        config = merge_configs(self._config, {"callbacks": [watch]}) if listening else self._config
+        if any(inner.model.rate_limiter for inner in self.chat_models):
+            model = rebuilt(model, lambda inner: _watched_limiter(inner, watch))
+        given = speaker.input(messages, self.request.state)
+
+        def blocking() -> Any:
+            with watch.around(listening=listening):
+                return model.invoke(given, config)
+
+        async def awaitable() -> Any:
+            with watch.around(listening=listening):
+                return await model.ainvoke(given, config)
+
+        self.watches.append(watch)
+        abandoned = True
+        try:
+            output = yield Effect(blocking, awaitable, watch.deadline, calls_user=True)
+            abandoned = False
+        except Exception as error:
+            abandoned = isinstance(error, DeadlinePassed)
+            raise
+        finally:
+            watch.close(abandoned=abandoned)
+        message = speaker.message(output)
+        if not watch.usages and (speaker.prompt is not None or message.usage_metadata):
+            watch.count(messages, message)
+        check_whole(message)
+        return message
+
+    def fault(self, error: Exception) -> Fault:
+        watch = self.watches[-1] if self.watches else None
+        if isinstance(error, DeadlinePassed) and watch and watch.last_reply_at > watch.deadline.seconds / 2:
+            return Fault.RAISED  # its model was still answering, so it is the agent that does not finish
+        from_model = bool(self.chat_models) or any(error in watch.errors for watch in self.watches)
+        return diagnose(error, from_model=from_model)
+
+    def _check_not_refused(self, message: AIMessage) -> None:
+        """A chain that returns only its model's text has dropped the marks of a refusal."""
+        last = self.watches[-1].last_reply
+        check_not_refused(last if last and last.text == message.text else message)
+
+    def _wait_before_retry(self, error: Exception, fault: Fault) -> float | None:
+        """None if there is to be no further try."""
+        limits = self.caller.limits
+        backoff = limits.backoff * 2**self._tries * random.SystemRandom().uniform(0.5, 1)
+        if fault is Fault.RATE_LIMIT:
+            backoff *= RATE_LIMIT_BACKOFF
+        wait = max(backoff, min(retry_after(error), LONGEST_RETRY_AFTER))
+        self._tries += tries_made(error)
+        self._timeouts += isinstance(error, DeadlinePassed)
+        self._waited += 0 if fault is Fault.RATE_LIMIT else wait
+        used_up = self._tries >= limits.attempts or self._timeouts >= MOST_TIMEOUTS or self._waited > PATIENCE
+        shown = any(watch.streamed for watch in self.watches) and not (self._hidden or self.caller.rehearsing)
+        if used_up or shown or self.request.speaker.role.once or not fault.is_transient:
+            return None
+        return wait
+
+    def _reply(self, message: AIMessage) -> Reply:
+        return Reply(
+            message,
+            usage=sum((watch.usage for watch in self.watches), Usage()),
+            seconds=self.watches[-1].deadline.used() if self.watches else 0.0,
+            details=dict(sum((watch.details for watch in self.watches), Counter())),
+        )
+
+    def _failure(self, error: Exception, fault: Fault) -> CallFailed:
+        return CallFailed(self.request.speaker.role.name, error, fault, self._reply(AIMessage("")))
+
+
+def _watched_limiter(inner: Bound, watch: Watch) -> dict[str, Any]:
+    limiter = inner.model.rate_limiter
+    return {"rate_limiter": WatchedLimiter(limiter, watch)} if limiter else {}
 
 
 def _run_code(message: AIMessage, sandbox: Sandbox) -> Plan[AIMessage]:

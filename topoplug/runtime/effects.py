@@ -7,49 +7,44 @@ form, and is sent the result. `perform` and `aperform` are the only code that di
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from .deadline import Deadline, DeadlinePassed
 from .threads import in_thread
 
 T = TypeVar("T")
+SHORTEST_WAIT = 0.01  # seconds between looks at a deadline that is paused just before its end
 
 
 @dataclass(frozen=True, slots=True)
 class Effect:
+    """One that `calls_user` runs a model or the user's code. The others only wait."""
+
     blocking: Callable[[], Any]
     awaitable: Callable[[], Awaitable[Any]]
-    timeout: float | None = None
-
-
-class DeadlinePassed(TimeoutError):
-    def __init__(self, seconds: float | None) -> None:
-        super().__init__(f"no reply within {seconds:g} s")
+    deadline: Deadline | None = None
+    calls_user: bool = False
 
 
 Plan = Generator[Effect, Any, T]
 
 
-def invocation(
-    runnable: Runnable[Any, Any], given: Any, config: RunnableConfig, timeout: float | None = None
-) -> Effect:
-    return Effect(lambda: runnable.invoke(given, config), lambda: runnable.ainvoke(given, config), timeout)
+def invocation(runnable: Runnable[Any, Any], given: Any, config: RunnableConfig) -> Effect:
+    return Effect(lambda: runnable.invoke(given, config), lambda: runnable.ainvoke(given, config), calls_user=True)
 
 
 def pause(seconds: float) -> Effect:
     return Effect(lambda: time.sleep(seconds), lambda: asyncio.sleep(seconds))
 
 
-def _block(effect: Effect) -> Any:
-    if effect.timeout is None:
-        return effect.blocking()
-    future = in_thread(effect.blocking)
-    if not wait([future], effect.timeout).done:
-        raise DeadlinePassed(effect.timeout)
-    return future.result()
+def result_of(future: Future[T]) -> Plan[T]:
+    if future.done():
+        return future.result()
+    return (yield Effect(future.result, lambda: asyncio.wrap_future(future)))
 
 
 def perform(plan: Plan[T]) -> T:
@@ -64,22 +59,62 @@ def perform(plan: Plan[T]) -> T:
                 effect = plan.send(result)
     except StopIteration as done:
         return done.value
+    finally:
+        plan.close()
 
 
 async def aperform(plan: Plan[T], *, threaded: bool = False) -> T:
-    """With `threaded`, the blocking forms run in threads, which keeps a model's async client out of this event loop."""
+    """With `threaded`, the user's code is called in threads, which keeps a model's async client out of this loop."""
     try:
         effect = next(plan)
         while True:
             try:
-                async with asyncio.timeout(effect.timeout) as deadline:
-                    result = await (asyncio.wrap_future(in_thread(effect.blocking)) if threaded else effect.awaitable())
+                result = await _await(effect, threaded)
             except Exception as error:
-                effect = plan.throw(DeadlinePassed(effect.timeout) if deadline.expired() else error)
+                effect = plan.throw(error)
             else:
                 effect = plan.send(result)
     except StopIteration as done:
         return done.value
+    finally:
+        plan.close()
+
+
+def _block(effect: Effect) -> Any:
+    if effect.deadline is None:
+        return effect.blocking()
+    future = in_thread(effect.blocking)
+    while not wait([future], max(effect.deadline.left(), SHORTEST_WAIT)).done:
+        if effect.deadline.left() <= 0:
+            raise DeadlinePassed(effect.deadline.seconds)
+    return future.result()
+
+
+async def _await(effect: Effect, threaded: bool) -> Any:
+    work = asyncio.wrap_future(in_thread(effect.blocking)) if threaded and effect.calls_user else effect.awaitable()
+    if (deadline := effect.deadline) is None:
+        return await work
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def check() -> None:
+        """The deadline moves while the call waits for its turn."""
+        nonlocal timer
+        if (left := deadline.left()) > 0:
+            timer = loop.call_later(max(left, SHORTEST_WAIT), check)
+        else:
+            scope.reschedule(loop.time())
+
+    timer = loop.call_later(deadline.left(), check)
+    try:
+        async with asyncio.timeout(None) as scope:
+            return await work
+    except Exception:
+        if scope.expired():
+            raise DeadlinePassed(deadline.seconds) from None
+        raise
+    finally:
+        timer.cancel()
 
 
 class Step(Runnable[Any, Any]):

@@ -1,6 +1,7 @@
 """What the nodes of a compiled topology do: speak, check an exit, decide."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Annotated, Any, NotRequired, TypedDict
@@ -13,10 +14,11 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
 from ..errors import InputError, TeamError
+from ..providers.replies import without_tool_requests
 from ..topology import Exit, Topology
 from ..usage import Usage
 from .boundary import answered, forwarded, merge_messages
-from .calls import Caller, CallFailed, Request
+from .calls import Caller, CallFailed, Reply, Request
 from .effects import Plan
 from .prompts import briefing
 from .speakers import Cast
@@ -31,8 +33,16 @@ class Said(TypedDict):
     error: str | None
     usage: dict[str, int]
     seconds: float
+    details: NotRequired[dict[str, int]]
     message: NotRequired[dict[str, Any]]
     handoff: NotRequired[Command[Any]]
+
+
+def _enter(said: Said, reply: Reply) -> None:
+    said["text"] = reply.message.text.strip()
+    said["usage"] = asdict(reply.usage)
+    said["details"] = dict(reply.details)
+    said["seconds"] = reply.seconds
 
 
 def _merge_said(old: dict[str, Said], new: dict[str, Said] | None) -> dict[str, Said]:
@@ -144,17 +154,19 @@ class Nodes:
         except ParentCommand as handoff:
             said["handoff"] = forwarded(handoff, state["messages"], config)
         except CallFailed as failure:
-            if self.caller.strict:
+            if self.caller.rehearsing and not failure.fault.is_lasting:
                 raise
-            said.update({"error": str(failure), "usage": asdict(failure.usage)})
+            _enter(said, failure.empty)
+            said["error"] = str(failure)
         else:
-            said.update({"text": reply.message.text.strip(), "usage": asdict(reply.usage), "seconds": reply.seconds})
+            _enter(said, reply)
             if not said["text"]:
                 said["error"] = f"{name!r} gave an empty reply; a reasoning model may need a higher token limit"
             elif request.final:
-                said["message"] = {"content": reply.message.content}
+                message = without_tool_requests(reply.message)
+                said["message"] = {"content": message.content}
                 if request.streams:  # it was streamed under this id, and must not be sent again
-                    said["message"] |= {"id": reply.message.id, "response_metadata": reply.message.response_metadata}
+                    said["message"] |= {"id": message.id, "response_metadata": message.response_metadata}
         announce({"topoplug": "failed" if said["error"] else "finished", "agent": name})
         return said
 
@@ -166,7 +178,7 @@ class Nodes:
         usage = sum((Usage(**said["usage"]) for _, said in work), Usage())
         answer = AIMessage(**chosen.get("message", {"content": chosen["text"]}))
         answer.id = answer.id or str(uuid4())
-        answer.usage_metadata = usage.metadata()
+        answer.usage_metadata = usage.metadata(sum((Counter(said.get("details")) for _, said in work), Counter()))
         answer.response_metadata = answer.response_metadata | {
             "topoplug": {
                 "topology": json.loads(self._written),

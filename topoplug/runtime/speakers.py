@@ -9,15 +9,20 @@ from typing import Any, get_args, get_origin
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.prompt_values import ChatPromptValueConcrete, PromptValue
+from langchain_core.rate_limiters import InMemoryRateLimiter
+from langchain_core.runnables import RunnableConfig
 from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
 from ..agent import Agent, Role, checked
 from ..digests import digest
 from ..errors import InputError, TeamError, unknown
-from ..models import DEFAULT_MODEL, Model, adjusted, chat_model, has_setting, identity, setting
+from ..models import DEFAULT_MODEL, Model, chat_model, identity
+from ..providers.settings import for_calling
 from ..sandbox import NoSandbox, Sandbox
 from ..topology import Topology
+from ..wrappers import configured, inside, rebuilt
+from .contents import contents_of
 from .prompts import JUDGE_PROMPT
 
 
@@ -36,6 +41,28 @@ class Speaker:
         """Changes whenever this speaker's replies might."""
         key = digest(self.role.name, self.role.description, self.prompt, self.version, identity(self.runnable))
         return key if self.sandbox is None else digest(key, "runs code")
+
+    @cached_property
+    def model(self) -> Model:
+        """What is called when no config says otherwise: the runnable, or a copy of its chat models made ready."""
+        return rebuilt(self._by_default, for_calling)
+
+    @property
+    def is_configurable(self) -> bool:
+        return self._by_default is not self.runnable
+
+    def model_for(self, config: RunnableConfig) -> Model:
+        return rebuilt(configured(self.runnable, config), for_calling) if self.is_configurable else self.model
+
+    @cached_property
+    def inner_limiters(self) -> set[InMemoryRateLimiter]:
+        """The rate limiters of the models inside a runnable that is no chat model itself."""
+        models = [] if inside(self.model) else contents_of(self.model).models
+        return {model.rate_limiter for model in models if isinstance(model.rate_limiter, InMemoryRateLimiter)}
+
+    @cached_property
+    def _by_default(self) -> Model:
+        return configured(self.runnable, {})
 
     @cached_property
     def _takes_list(self) -> bool:
@@ -80,6 +107,10 @@ class Cast:
         }
         self.judge = Speaker(Role(name="judge"), self._resolved(None), JUDGE_PROMPT)
 
+    @property
+    def everyone(self) -> list[Speaker]:
+        return [*self.speakers.values(), self.judge]
+
     def _speaker(self, agent: Agent) -> Speaker:
         if agent.runnable is not None:
             return Speaker(agent.role, agent.runnable, None, agent.version)
@@ -94,10 +125,7 @@ class Cast:
 
     def _resolved(self, model: str | Model | None) -> Model:
         model = self._model if model is None else model
-        model = self._named(model) if isinstance(model, str) else chat_model(model)
-        if has_setting(model, "stream_usage") and setting(model, "stream_usage") is None:
-            return adjusted(model, stream_usage=True)  # a streamed reply has no token counts unless they are asked for
-        return model
+        return self._named(model) if isinstance(model, str) else chat_model(model)
 
     def check(self, topology: Topology) -> None:
         once = {role.name for role in self.roles if role.once}

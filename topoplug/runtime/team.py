@@ -1,10 +1,12 @@
 """A designer and its agents as one node of a LangGraph app."""
 
 import asyncio
+import warnings
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Annotated, Any, TypedDict
 
+from langchain_core.exceptions import ModelError
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables import RunnableConfig
@@ -16,9 +18,11 @@ from ..agent import Agent, Role
 from ..designer import Designer
 from ..errors import InputError
 from ..models import Model
+from ..side_effects import actors
 from ..topology import Topology
 from .boundary import answered, forwarded, merge_messages
 from .calls import Caller, Limits, Request
+from .changes import warn_of_changes
 from .compiler import GRAPHS_KEPT, Graph, compiler, load_reader, steps_needed
 from .effects import Effect, Plan, Step, invocation
 from .prompts import FORMAT_PROMPT, briefing
@@ -54,13 +58,16 @@ def create_team(
     """
     cast, caller = Cast(agents, model), Caller(limits)
     chosen = Designer.of(designer, cast.roles)
+    if isinstance(designer, Designer):
+        warn_of_changes(designer, cast)
+        _warn_of_idle_actors(chosen)
     compiled = compiler(cast, caller, load_reader(reader or chosen.reader))
     if chosen.topology is not None:
         compiled(chosen.topology)  # whatever is wrong with it is said now, not at the first question
     written = [output_key, *(["structured_response"] if response_format is not None else [])]
     if isinstance(shared_keys, str) or {input_key, *written} & set(shared_keys):
         raise InputError("shared_keys is a list of state keys other than those that hold the question and the answer.")
-    formatter = None if response_format is None else _formatter(cast.judge.runnable, response_format)
+    formatter = None if response_format is None else _formatter(cast.judge, response_format)
 
     def design(state: dict[str, Any], config: RunnableConfig) -> Plan[Any]:
         """A step of its own, so that a paused turn resumes with its topology even if the designer has been replaced."""
@@ -98,6 +105,18 @@ _written = lru_cache(GRAPHS_KEPT)(partial(Topology.model_dump_json, exclude_defa
 _read = lru_cache(GRAPHS_KEPT)(Topology.model_validate_json)
 
 
+def _warn_of_idle_actors(designer: Designer) -> None:
+    learned = getattr(designer.policy, "topology", None)
+    if learned and designer.topology:
+        idle = actors(designer.roles).intersection(learned.pruned().nodes).difference(designer.topology.nodes)
+        for name in sorted(idle):
+            warnings.warn(
+                f"Agent {name!r} may have side effects and would not have the last word, so it is never called. "
+                "Pass safe=True if it has none, or train a method that routes, such as auto.",
+                stacklevel=3,
+            )
+
+
 def _schema(name: str, keys: Iterable[str]) -> Any:
     fields = {key: _CHANNELS.get(key, Any) for key in keys}
     return TypedDict(name, fields, total=False)  # type: ignore[operator]
@@ -109,14 +128,19 @@ def _conversation(given: Any, key: str) -> list[BaseMessage]:
     return [HumanMessage(given)] if isinstance(given, str) else convert_to_messages(given)
 
 
-def _formatter(model: Any, schema: Any) -> Speaker:
+class NotInFormat(ModelError):
+    is_retryable = True
+
+
+def _formatter(judge: Speaker, schema: Any) -> Speaker:
     """A speaker whose message carries the parsed response. A reply that cannot be parsed is retried."""
 
     def parsed(result: dict[str, Any]) -> AIMessage:
         if result["parsed"] is None:
-            raise result["parsing_error"] or ValueError("the model gave no structured response")
+            raise NotInFormat(result["parsing_error"] or "the model gave no structured response")
         return result["raw"].model_copy(update={"additional_kwargs": {"parsed": result["parsed"]}})
 
+    model: Any = judge.runnable if judge.is_configurable else judge.model
     try:
         structured = model.with_structured_output(schema, include_raw=True)
     except (AttributeError, NotImplementedError) as error:
@@ -132,5 +156,5 @@ def _format(
     reply = yield from caller.call(Request(formatter, messages), config)
     account, usage = answer.response_metadata["topoplug"], reply.usage
     account.update(tokens=account["tokens"] + usage.tokens, calls=account["calls"] + usage.calls)
-    answer.usage_metadata = add_usage(answer.usage_metadata, usage.metadata())
+    answer.usage_metadata = add_usage(answer.usage_metadata, usage.metadata(reply.details))
     return reply.message.additional_kwargs["parsed"]

@@ -89,7 +89,10 @@ class MethodContract:
             update={"prompt": None, "runnable": RunnableLambda(refunds.append), "stand_in": baker.prompt}
         )
         designer = self.train(toy_model(), [liar, risky, sailor])
-        assert all(designer.design(task.question).nodes.count("baker") <= 1 for task in toy_tasks(10, start=1000))
+        for task in toy_tasks(10, start=1000):
+            topology = designer.design(task.question)
+            places = [node for node, name in enumerate(topology.nodes) if name == "baker"]
+            assert not places or (topology.decision.rule, list(topology.decision.inputs)) == ("last", places)
         assert not refunds
 
     def test_a_tiny_budget_is_refused_or_not_needed(self) -> None:

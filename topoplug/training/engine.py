@@ -1,52 +1,67 @@
 """The rollout engine: runs (task, topology) pairs through their compiled graphs, and scores them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
-from langchain_core.messages import HumanMessage, SystemMessage
-
-from ..agent import Role
-from ..digests import digest
 from ..errors import RunStopped
-from ..models import Model
 from ..records import Outcome
-from ..runtime.calls import CallFailed, Request
+from ..runtime.calls import CallFailed, Reply
 from ..runtime.compiler import compiler, load_reader
 from ..runtime.nodes import NoAnswer
-from ..runtime.speakers import Cast, Speaker
+from ..runtime.speakers import Cast
 from ..task import Task
 from ..topology import Topology
 from .budget import OutOfBudget
 from .host import Host
 from .journal import Rollout
 from .ledger import Ledger, Trial
+from .marking import Mark, Marking
 from .metered import MeteredCaller, Tab, current_tab
-from .scoring import Marker, ScorerFailed, current_consultant
+from .scoring import Marker, ScorerFailed
 
 OUT_OF_BUDGET = "the budget ran out"
 LARGEST_WAVE = 1024
 
 
 class MostFailed(RunStopped):
-    """The provider is well, and yet most rollouts failed."""
+    """The provider is not down, and yet the rollouts show nothing: all failed, or outages voided most."""
+
+
+@dataclass
+class _Work:
+    """A rollout's calls and marks."""
+
+    tab: Tab
+    marks: list[Mark] = field(default_factory=list)
 
 
 class Engine:
-    """Runs trials in waves. Each wave is the longest run of them, in the order given, that the budget can spare."""
+    """Runs trials in waves. Each wave is the longest run of them, in the order given, that the budget can spare.
+
+    Attributes:
+        outcomes: By trial. A team that failed in a way that the question would meet again has one, with a score of 0.
+        voided: The task and the error of each trial that an outage voided.
+    """
 
     def __init__(
         self, host: Host, cast: Cast, marker: Marker, caller: MeteredCaller, ledger: Ledger, reader: str | None
     ) -> None:
         self.caller, self.ledger, self.limit = caller, ledger, caller.budget
         self.outcomes: dict[str, Outcome] = {}
-        self.errors: dict[str, tuple[Task, str]] = {}
+        self.voided: dict[str, tuple[Task, str]] = {}
         self.refused = False
         self.on_rollout: Callable[[], None] = lambda: None
-        self._host, self._cast, self._marker, self._journal = host, cast, marker, caller.journal
+        self._host, self._cast, self._journal = host, cast, caller.journal
+        self._marking = Marking(marker, caller, cast.judge.runnable)
         self.reader = load_reader(reader)
         self._compiled = compiler(cast, caller, self.reader, checkpointer=False)
-        self._scores: dict[str, float] = {}
+
+    @property
+    def failed(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes.values() if outcome.error]
 
     def run(self, trials: Sequence[Trial], crumbs: float = 0) -> list[Outcome | None]:
         """An outcome for each trial, or None where it was void or could not be afforded.
@@ -54,7 +69,7 @@ class Engine:
         A further wave is not worth waiting for if only `crumbs` tokens are left for it.
         """
         distinct = {trial.key: trial for trial in trials}
-        waiting = [trial for key, trial in distinct.items() if key not in self.outcomes and key not in self.errors]
+        waiting = [trial for key, trial in distinct.items() if key not in self.outcomes and key not in self.voided]
         for topology in {trial.topology for trial in waiting}:
             self._cast.check(topology.pruned())
         asked = len(waiting)
@@ -69,73 +84,109 @@ class Engine:
                 elif rollout.error == OUT_OF_BUDGET:
                     self.refused, waiting = True, []
                 else:
-                    self.errors[trial.key] = trial.task, rollout.error or ""
+                    self.voided[trial.key] = trial.task, rollout.error or ""
         self.refused = self.refused or bool(waiting)
         return [self.outcomes.get(trial.key) for trial in trials]
 
     def check(self) -> None:
-        """Stop a run in which most rollouts failed: what the rest showed would mislead."""
-        if len(self.errors) > len(self.outcomes):
-            self._journal.forget(self.errors)
-            count, first = len(self.errors), next(iter(self.errors.values()))[1]
-            raise MostFailed(f"{count} of {count + len(self.outcomes)} rollouts failed. The first: {first}")
+        """Stop a run in which somebody never worked, or whose rollouts would mislead."""
+        with self._forgetting_what_stops():
+            self.caller.health.check()
+        errors = [error for _, error in self.voided.values()] + [outcome.error for outcome in self.failed]
+        total = len(self.voided) + len(self.outcomes)
+        if len(self.voided) > len(self.outcomes) or 0 < len(errors) == total:
+            self._journal.forget_failed_rollouts()
+            self._forget_failed_marks()
+            raise MostFailed(f"{len(errors)} of {total} rollouts failed. The first: {errors[0]}")
+
+    @contextmanager
+    def _forgetting_what_stops(self) -> Iterator[None]:
+        """The cause of a stop may have begun in an earlier wave. Its rollouts are tried again on resuming."""
+        try:
+            yield
+        except RunStopped:
+            suspect = self.caller.health.suspect_tasks
+            self._journal.forget(key for key, (task, _) in self.voided.items() if task.key in suspect)
+            self._journal.forget(key for key, outcome in self.outcomes.items() if _is_suspect(outcome, suspect))
+            self._forget_failed_marks()
+            raise
+
+    def _forget_failed_marks(self) -> None:
+        for journal in self.caller.journals:
+            journal.forget_failed_marks()
 
     async def _wave(self, wave: list[Trial]) -> list[Rollout]:
         """Failures are journalled with their whole wave, so those that stopped a run are tried again on resuming."""
         done = {trial.key: rollout for trial in wave if (rollout := self._journal.rollout(trial.key))}
         fresh = [trial for trial in wave if trial.key not in done]
-        queue = iter(fresh)
+        queue = enumerate(fresh)
+        finished: dict[int, _Work] = {}
+        reported = 0
 
         async def work() -> None:
-            for trial in queue:
-                done[trial.key] = await self._rollout(trial)
+            nonlocal reported
+            for position, trial in queue:
+                done[trial.key], finished[position] = await self._rollout(trial)
+                while reported in finished:
+                    self._report_health(finished.pop(reported))
+                    reported += 1
                 self.on_rollout()
 
         workers = [asyncio.create_task(work()) for _ in fresh[: 2 * self.caller.limits.concurrency]]
         try:
-            await asyncio.gather(*workers)
-        except RunStopped:  # the cause may have begun in an earlier wave
-            suspect = self.caller.health.suspect_tasks
-            self._journal.forget(key for key, (task, _) in self.errors.items() if task.key in suspect)
-            raise
+            with self._forgetting_what_stops():
+                await asyncio.gather(*workers)
         finally:
             for worker in workers:
                 worker.cancel()
             await self.caller.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
+        self._marking.save()
         self._journal.record((trial.key, trial.task, done[trial.key]) for trial in fresh)
         return [done[trial.key] for trial in wave]
 
-    async def _rollout(self, trial: Trial) -> Rollout:
-        tab, outcome, error = Tab(trial.task, trial.sample, self.reader if trial.odds else None), None, None
+    def _report_health(self, work: _Work) -> None:
+        results = [(repr(call.result().speaker), call.result().result) for call in work.tab.calls]
+        for who, result in [*results, *(("the scorer", mark.failure) for mark in work.marks)]:
+            if isinstance(result, CallFailed | ScorerFailed):
+                self.caller.health.task_failed(who, work.tab.task.key, result.cause, result.fault)
+            elif isinstance(result, Reply | None):
+                self.caller.health.task_succeeded(who)
+
+    async def _rollout(self, trial: Trial) -> tuple[Rollout, _Work]:
+        tab = Tab(trial.task, trial.sample, self.reader if trial.odds else None)
+        work, outcome, error = _Work(tab), None, None
         current_tab.set(tab)
-        current_consultant.set(self._consult)
         try:
-            outcome = await self._outcome(trial, tab)
+            outcome = await self._outcome(trial, work)
         except OutOfBudget:
             error = OUT_OF_BUDGET
-        except (CallFailed, ScorerFailed) as failure:
-            error = str(failure)
+        except (CallFailed, ScorerFailed) as outage:
+            error = str(outage)
         await asyncio.gather(*tab.calls)
         ordered = [tab.charges[node] for node in (*range(len(trial.topology.nodes)), None) if node in tab.charges]
-        return Rollout(outcome=outcome, error=error, charges=(*ordered, *tab.scoring))
+        scoring = [charge for mark in work.marks for charge in mark.charges]
+        return Rollout(outcome=outcome, error=error, charges=(*ordered, *scoring)), work
 
-    async def _outcome(self, trial: Trial, tab: Tab) -> Outcome:
-        task, topology = trial.task, trial.topology
+    async def _outcome(self, trial: Trial, work: _Work) -> Outcome:
+        task, topology, tab = trial.task, trial.topology, work.tab
         graph, given = self._compiled(topology.pruned()), {"messages": task.messages, "topoplug_shared": task.state}
+        error = None
         try:
             answer = (await graph.ainvoke(given, context=task.context))["messages"][-1].text
-        except NoAnswer:
-            answer = ""
+        except NoAnswer as silence:
+            answer, error = "", str(silence)
         called = {node: tab.replies[at] for at, node in enumerate(topology.live()) if at in tab.replies}
         replies = [called[node].message.text.strip() if node in called else None for node in range(len(topology.nodes))]
+        mark = await self._mark(answer, work)
         scored = replies if trial.score_nodes else []
         return Outcome(
             task=task.key,
             topology=topology,
             sample=trial.sample,
-            score=await self._score(answer, task),
+            score=mark.score,
             answer=answer,
+            error=str(mark.failure) if mark.failure else error,
             tokens=sum(reply.usage.tokens for reply in tab.replies.values()),
             calls=sum(reply.usage.calls for reply in tab.replies.values()),
             latency=_latency(topology, {node: reply.seconds for node, reply in called.items()})
@@ -143,28 +194,23 @@ class Engine:
             odds=tab.odds,
             replies=tuple(replies),
             node_tokens=tuple(called[node].usage.tokens if node in called else 0 for node in range(len(replies))),
-            node_scores=tuple([None if reply is None else await self._score(reply, task) for reply in scored]),
+            node_scores=tuple([None if reply is None else (await self._mark(reply, work)).score for reply in scored]),
         )
 
-    async def _score(self, reply: str, task: Task) -> float:
-        key, tab = digest(task.key, reply), current_tab.get()
-        if reply and key not in self._scores:
-            consulted = len(tab.scoring)
-            try:
-                score = await self._marker.mark(reply, task)
-            except ScorerFailed as failure:
-                self.caller.health.failed("the scorer", task.key, failure.cause)
-                raise
-            self.caller.health.succeeded("the scorer", call=False)
-            if len(tab.scoring) > consulted:  # every rollout must carry its own charges; the calls are reused anyway
-                return score
-            self._scores[key] = score
-        return self._scores.get(key, 0.0)
+    async def _mark(self, reply: str, work: _Work) -> Mark:
+        """Raise if an outage or the budget kept the reply from being marked."""
+        if not reply:
+            return Mark()
+        mark = await self._marking.mark(reply, work.tab.task)
+        work.marks.append(mark)
+        if mark.failure and not mark.stands:
+            raise mark.failure
+        return mark
 
-    async def _consult(self, instructions: str, text: str, model: Model | None) -> str:
-        speaker = Speaker(Role(name="scorer"), model or self._cast.judge.runnable, instructions)
-        request = Request(speaker, [SystemMessage(instructions), HumanMessage(text)])
-        return (await self.caller.acall(request, {}, scoring=True)).message.text
+
+def _is_suspect(outcome: Outcome, tasks: set[str]) -> bool:
+    """Whether it is on one of these tasks, and may rest on a failure: the scorer's, an agent's or the judge's."""
+    return outcome.task in tasks and (bool(outcome.error) or len(outcome.topology.nodes) > 1)
 
 
 def _latency(topology: Topology, seconds: dict[int, float]) -> float:

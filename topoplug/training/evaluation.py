@@ -7,13 +7,15 @@ from functools import partial
 from statistics import fmean
 from typing import Any, Unpack
 
+import numpy as np
 from langchain_core.runnables import Runnable
 
 from ..agent import Agent
 from ..designer import Designer
 from ..digests import digest
-from ..errors import BudgetError, RunStopped
+from ..errors import BudgetError
 from ..records import Evaluation
+from ..runtime.changes import warn_of_changes
 from ..task import Task
 from ..topology import Topology
 from .host import Host, run_awaited, run_blocking
@@ -32,7 +34,7 @@ def evaluate(
     safe: bool = False,
     **settings: Unpack[Settings],
 ) -> Evaluation:
-    """Run a team on each task and score its answer. A failed call never counts as a wrong answer.
+    """Run a team on each task and score its answer. A query that fails scores 0, unless an outage was the cause.
 
     Args:
         designer: A designer, a topology, one agent, or any compiled graph over messages, such as today's app.
@@ -75,24 +77,27 @@ def evaluate_on(
     subject, agents = with_agents(subject, agents, safe)
     setup = Setup(agents, tasks, settings, shared)
     designer = Designer.of(subject, setup.cast.roles)
+    if isinstance(subject, Designer):
+        warn_of_changes(subject, setup.cast)
     new = [at for at, task in enumerate(setup.tasks) if not designer.has_seen(task)]
     designer.design(setup.tasks[0].messages)  # loads the encoder, which is no part of a query's time
     started, trials = time.perf_counter(), dict[int, Trial]()
-    for at in new or range(len(setup.tasks)):
+    # Shuffled, so that in a sorted file neither a budget nor a run of hard questions sees only one kind.
+    for at in np.random.default_rng(setup.seed).permutation(new or len(setup.tasks)).tolist():
         host.check()
         trials[at] = Trial(setup.tasks[at], designer.design(setup.tasks[at].messages))
-    designs = digest([trial.topology for trial in trials.values()])
-    with setup.engine(host, designer.reader or setup.marker.reader, designer=designs) as engine:
+    designs = digest([trials[at].topology for at in sorted(trials)])
+    with setup.engine(host, designer.reader or setup.marker.reader, learns=False, designer=designs) as engine:
         done, journal = itertools.count(1), engine.caller.journal
         engine.on_rollout = lambda: setup.report("evaluating", engine.caller.paid, next(done) / len(trials))
+        journal.forget_failed_rollouts()
         outcomes = dict(zip(trials, engine.run(list(trials.values())), strict=True))
         engine.check()
         scored = [outcome for outcome in outcomes.values() if outcome]
         if not scored:
             raise BudgetError(f"A budget of {setup.budget:,} tokens does not cover one query.")
-        if not any(outcome.answer for outcome in scored):
-            raise RunStopped("Every answer was empty. A reasoning model may need a higher token limit.")
-        errors = {at: engine.errors[trial.key][1] for at, trial in trials.items() if trial.key in engine.errors}
+        voided = {at: engine.voided[trial.key][1] for at, trial in trials.items() if trial.key in engine.voided}
+        errors = voided | {at: outcome.error for at, outcome in outcomes.items() if outcome and outcome.error}
         served = filter(None, (journal.rollout(trial.key) for at, trial in trials.items() if outcomes[at]))
         return Evaluation(
             accuracy=fmean(outcome.score for outcome in scored),
@@ -102,10 +107,11 @@ def evaluate_on(
             seconds=(time.perf_counter() - started) / len(scored),
             tasks=len(setup.tasks),
             failed=len(errors),
-            unaffordable=len(outcomes) - len(scored) - len(errors),
+            voided=len(voided),
+            unaffordable=len(outcomes) - len(scored) - len(voided),
             repeated=len(setup.tasks) - len(new),
             spent=journal.spent(),
             by_agent=by_agent(charge for rollout in served for charge in rollout.charges if charge.heard is not None),
             outcomes=tuple(map(outcomes.get, range(len(setup.tasks)))),
-            errors=errors,
+            errors=dict(sorted(errors.items())),
         )

@@ -14,6 +14,7 @@ from ..task import Task
 from .journal import Journal, opened
 
 JOURNAL_FILE, MANIFEST_FILE = "journal.sqlite", "run.json"
+MODEL_SETTINGS = "models' settings"
 
 
 class Manifest(Versioned):
@@ -72,6 +73,7 @@ def agree(then: Any, now: Any) -> bool:
 
 
 def _check_same_run(folder: Path, then: dict[str, Any], now: dict[str, Any], resume: bool) -> None:
+    then = {MODEL_SETTINGS: now[MODEL_SETTINGS]} | then  # format 1 did not record them
     if changed := [name for name in now if not agree(then.get(name), now[name])]:
         raise InputError(f"{folder} holds another run: it differs in its {', '.join(changed)}. Choose another folder.")
     if not resume:

@@ -1,66 +1,72 @@
-"""Tells a failure that voids one rollout from one that should stop the run."""
+"""Tells the failures that a run can live with from those that should stop it."""
 
-import re
 from collections import defaultdict
-
-from langchain_core.exceptions import (
-    ContextOverflowError,
-    ModelAuthenticationError,
-    ModelConnectionError,
-    ModelNotFoundError,
-    ModelPermissionDeniedError,
-)
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from ..errors import RunStopped, brief
-from ..runtime.calls import is_transient
+from ..providers.faults import Fault
 
-TASKS_IN_A_ROW = 8
 OUTAGES_IN_A_ROW = 2
+TASKS_IN_A_ROW = 40  # on which somebody may fail who has worked before; hard questions do not come in such runs
+TASKS_WITH_NO_SUCCESS = 16
+TASKS_OF_A_WHOLE_STAGE = 8
 
-_OVERFLOW = re.compile(
-    "context length|longer than the maximum model length"  # vLLM: a prompt, or a prompt and its reply limit
-    "|max_tokens must be at least 1, got 0"  # vLLM: a prompt that fills the context exactly
-    "|cannot be greater than max_model_len"  # vLLM: the reply limit alone
-    "|exceeds the available context size"  # llama.cpp
-)
+_REASONS = {
+    Fault.KEY: "The provider rejected the key for {who}",
+    Fault.BILLING: "The account of {who} has no credit left",
+    Fault.NO_MODEL: "The model of {who} was not found",
+    Fault.UNREACHABLE: "The server of {who} cannot be reached",
+}
 
 
-def is_context_overflow(error: BaseException) -> bool:
-    """Whether a call did not fit its model's context. LangChain knows only hosted providers' words for that."""
-    return isinstance(error, ContextOverflowError) or bool(_OVERFLOW.search(str(error)))
+@dataclass
+class _Streak:
+    tasks: set[str] = field(default_factory=set)
+    error: BaseException | None = None
 
 
 class Health:
-    """Counts failures since the last success: of each agent, the judge and the scorer, and of the provider."""
+    """Follows each agent, the judge and the scorer. Those in `working` have succeeded before."""
 
-    def __init__(self) -> None:
-        self._failing: defaultdict[str, set[str]] = defaultdict(set)
+    def __init__(self, working: Iterable[str] = ()) -> None:
+        self._working = set(working)
+        self._streaks: defaultdict[str, _Streak] = defaultdict(_Streak)
         self._outages = 0
 
     @property
     def suspect_tasks(self) -> set[str]:
         """The keys of the tasks on which somebody failed who has not succeeded since."""
-        return set().union(*self._failing.values())
+        return {task for streak in self._streaks.values() for task in streak.tasks}
 
-    def succeeded(self, who: str, *, call: bool = True) -> None:
-        self._failing.pop(who, None)
-        self._outages = 0 if call else self._outages
+    def call_succeeded(self, who: str) -> None:
+        self._working.add(who)
+        self._outages = 0
 
-    def failed(self, who: str, task: str, error: BaseException, *, retried: bool = False) -> None:
-        """Raise `RunStopped` if going on would only fail again. `retried` says that a model was given every try."""
-        status = getattr(error, "status_code", None)
-        if isinstance(error, ModelAuthenticationError | ModelPermissionDeniedError) or status in (401, 403):
-            raise _stopped(f"The provider rejected the key for {who}", error)
-        if isinstance(error, ModelNotFoundError) or status == 404:
-            raise _stopped(f"The model of {who} was not found", error)
-        if isinstance(error, ModelConnectionError | ConnectionError):
-            raise _stopped(f"The server of {who} cannot be reached", error)
-        if is_context_overflow(error):
-            return  # says something of the topology, and nothing of the provider
-        self._failing[who].add(task)
-        self._outages += retried and is_transient(error)
-        if len(self._failing[who]) >= TASKS_IN_A_ROW or self._outages >= OUTAGES_IN_A_ROW:
+    def call_failed(self, who: str, error: BaseException, fault: Fault, *, is_model: bool) -> None:
+        """Stop at once if the provider is the trouble. The call has had all its tries."""
+        if fault in _REASONS:
+            raise _stopped(_REASONS[fault].format(who=who), error)
+        self._outages += is_model and fault.is_transient
+        if self._outages >= OUTAGES_IN_A_ROW:
             raise _stopped(f"Calls to {who} keep failing", error)
+
+    def task_succeeded(self, who: str) -> None:
+        self._working.add(who)
+        self._streaks.pop(who, None)
+
+    def task_failed(self, who: str, task: str, error: BaseException, fault: Fault) -> None:
+        """Tasks are reported in the order in which they were asked, since failures come back sooner than replies."""
+        if fault in (Fault.OVERFLOW, Fault.REFUSAL):  # these say something of the question, and nothing is broken
+            return
+        self._streaks[who].tasks.add(task)
+        self._streaks[who].error = error
+        self.check(TASKS_WITH_NO_SUCCESS)
+
+    def check(self, with_no_success: int = TASKS_OF_A_WHOLE_STAGE) -> None:
+        for who, streak in self._streaks.items():
+            if streak.error and len(streak.tasks) >= (TASKS_IN_A_ROW if who in self._working else with_no_success):
+                raise _stopped(f"Calls to {who} keep failing", streak.error)
 
 
 def _stopped(what: str, error: BaseException) -> RunStopped:

@@ -5,18 +5,20 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from pathlib import Path
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage
 from pydantic_core import to_json
 
+from ..digests import digest
 from ..errors import InputError, RunStopped
 from ..records import Outcome, Record
 from ..runtime.calls import Reply
 from ..task import Task
 from ..usage import Usage
+from .recordings import FAILED, SCORER, Recording
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -28,11 +30,12 @@ CREATE TABLE IF NOT EXISTS calls (
 CREATE TABLE IF NOT EXISTS flights (id INTEGER PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS tasks (key TEXT PRIMARY KEY, task TEXT);
 CREATE TABLE IF NOT EXISTS rollouts (key TEXT PRIMARY KEY, rollout TEXT);
+CREATE TABLE IF NOT EXISTS recordings (key TEXT PRIMARY KEY, who TEXT, result TEXT, recording TEXT);
 """
 
 
 class Charge(Record):
-    """One call of a rollout. `heard` counts the replies that it read, and is None for a scorer's or a failed call."""
+    """One call of a rollout. `heard` counts the replies that it read, and is None for a scorer's or a voided call."""
 
     key: str
     speaker: str | None
@@ -61,15 +64,6 @@ class Rollout(Record):
     charges: tuple[Charge, ...]
 
 
-@dataclass
-class Worst:
-    """The worst seen of one speaker: its longest reply, and its largest input against the guess from the text."""
-
-    calls: int = 0
-    output: int = 0
-    input_ratio: float = 0.0
-
-
 class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -83,33 +77,57 @@ class Journal:
         with self._database as database:
             return database.execute("INSERT INTO flights DEFAULT VALUES").lastrowid
 
-    def land(
-        self, flight: int | None, key: str, speaker: str, guess: int, result: Reply | Exception | None, usage: Usage
-    ) -> str:
-        """Record a call, and return the key that holds its cost: a new one, if it gave no reply to reuse.
-
-        `guess` is what its input was taken to be.
-        """
-        said: tuple[str | None, float, str | None] = None, 0.0, None
-        if isinstance(result, Reply):
-            said = str(result.message.text), result.seconds, json.dumps(result.odds)
-        else:
-            key = uuid4().hex
+    def keep_reply(
+        self, key: str, speaker: str, reply: Reply, flight: int | None = None, recording: Recording | None = None
+    ) -> None:
+        row = (key, speaker, str(reply.message.text), reply.seconds, json.dumps(reply.odds), *astuple(reply.usage))
         with self._database as database:
             database.execute("DELETE FROM flights WHERE id = ?", (flight,))
-            if isinstance(result, Reply) or usage.tokens:
-                row = (key, speaker, *said, guess, *astuple(usage))
-                database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        return key
+            database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, NULL, ?, ?, ?, ?)", row)
+            self._insert_recordings([recording] if recording else [])
+
+    def keep_cost(self, speaker: str, usage: Usage, flight: int | None = None) -> None:
+        """Record tokens that bought no reply to reuse."""
+        with self._database as database:
+            database.execute("DELETE FROM flights WHERE id = ?", (flight,))
+            if usage.tokens:
+                row = (uuid4().hex, speaker, *astuple(usage))
+                database.execute("INSERT INTO calls VALUES (?, ?, NULL, 0, NULL, NULL, ?, ?, ?, ?)", row)
+
+    def keep_recordings(self, recordings: Iterable[Recording]) -> None:
+        with self._database:
+            self._insert_recordings(recordings)
+
+    def _insert_recordings(self, recordings: Iterable[Recording]) -> None:
+        for recording in recordings:
+            key = digest(recording.who, recording.task, recording.given)
+            written = to_json(recording, fallback=str, bytes_mode="base64").decode()
+            row = (key, recording.who, recording.result, written)
+            self._database.execute("INSERT OR REPLACE INTO recordings VALUES (?, ?, ?, ?)", row)
+
+    def recordings(self, who: str) -> Iterator[Recording]:
+        """In the order of their hashes, so that the first few are a fair sample."""
+        keys = self._database.execute("SELECT key FROM recordings WHERE who = ? ORDER BY key", (who,)).fetchall()
+        for key in keys:
+            (written,) = self._database.execute("SELECT recording FROM recordings WHERE key = ?", key).fetchone()
+            yield Recording.model_validate_json(written)
+
+    def forget_replies(self, speaker: str, who: str) -> None:
+        """Keep only the cost of this speaker's calls, and no rollout. `who` is the key on its recordings."""
+        with self._database as database:
+            forgotten = "reply = NULL, key = hex(randomblob(16))"
+            database.execute(f"UPDATE calls SET {forgotten} WHERE speaker = ?", (speaker,))
+            database.execute("DELETE FROM recordings WHERE who = ?", (who,))
+            database.execute("DELETE FROM rollouts")
 
     def spent(self) -> Usage:
         sums = "TOTAL(input_tokens), TOTAL(output_tokens), TOTAL(calls), TOTAL(guessed)"
         return Usage(*map(int, self._database.execute(f"SELECT {sums} FROM calls").fetchone()))
 
-    def worst(self) -> dict[str, Worst]:
-        figures = "COUNT(*), MAX(output_tokens), MAX(1.0 * input_tokens / guess)"
-        rows = self._database.execute(f"SELECT speaker, {figures} FROM calls GROUP BY speaker")
-        return {speaker: Worst(*worst) for speaker, *worst in rows}
+    def longest_replies(self) -> dict[str, int]:
+        """By speaker, for those who have replied. A runnable's is the mean of its models' replies."""
+        longest = "SELECT speaker, MAX(output_tokens / MAX(1, calls)) FROM calls"
+        return dict(self._database.execute(f"{longest} WHERE reply IS NOT NULL GROUP BY speaker"))
 
     def lost_calls(self) -> int:
         return self._database.execute("SELECT COUNT(*) FROM flights").fetchone()[0]
@@ -131,9 +149,19 @@ class Journal:
         with self._database as database:
             database.executemany("DELETE FROM rollouts WHERE key = ?", ((key,) for key in rollouts))
 
+    def forget_failed_rollouts(self) -> None:
+        rows = self._database.execute("SELECT key, rollout FROM rollouts").fetchall()
+        outcomes = {key: Rollout.model_validate_json(rollout).outcome for key, rollout in rows}
+        self.forget(key for key, outcome in outcomes.items() if outcome is None or outcome.error)
+
+    def forget_failed_marks(self) -> None:
+        """So that a scorer that is mended is not taken for another."""
+        with self._database as database:
+            database.execute("DELETE FROM recordings WHERE who = ? AND result = ?", (SCORER, FAILED))
+
     def clear(self) -> None:
         """Forget the rollouts of a run that never paid for a call, so that another can start in its place."""
-        self._database.executescript("DELETE FROM rollouts; DELETE FROM tasks;")
+        self._database.executescript("DELETE FROM rollouts; DELETE FROM tasks; DELETE FROM recordings;")
 
     def history(self) -> tuple[dict[str, Task], list[Outcome]]:
         """The tasks by key, and every outcome in the order of its run."""

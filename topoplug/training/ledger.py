@@ -86,8 +86,12 @@ class Ledger:
         self._alone: defaultdict[str | None, _Mean] = defaultdict(_Mean)  # a call's tokens, less what it read
         self._passed: defaultdict[Hashable, _Mean] = defaultdict(_Mean)
         self._reply = _Mean()
+        self._scoring = _Mean()  # the scorer's tokens for a rollout
 
     def enter(self, trial: Trial, rollout: Rollout) -> None:
+        if rollout.outcome:
+            scoring = {charge.key: charge.tokens for charge in rollout.charges if charge.heard is None}
+            self._scoring.add(sum(tokens for key, tokens in scoring.items() if key not in self._paid))
         for charge in rollout.charges:
             if charge.key in self._paid:
                 self.reused += charge.tokens
@@ -125,6 +129,8 @@ class Ledger:
             ]
             promised.update(_name(trial, call) for call in new if not call.exits)
             cost, most = (sum(self._tokens(call) * self._chance(call, prior) for call in new) for prior in (0.5, 1))
+            scoring = self._scoring.or_else(0) if new else 0
+            cost, most = cost + scoring, most + scoring
             known = all(self._alone[call.speaker].count for call in new if call.speaker)
             doubt = 4 if not self._reply.count else 1 if known else 1.7
             likely, doubtful = likely + cost * doubt, doubtful + most * doubt**2

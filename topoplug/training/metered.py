@@ -1,80 +1,104 @@
 """The one door to the models in training and evaluation: each distinct call is admitted, paid and journalled once."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.globals import get_llm_cache
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, messages_to_dict
 from langchain_core.runnables import RunnableConfig
 
 from ..digests import digest, seed_of
-from ..models import adjusted, has_setting, setting
-from ..runtime.calls import Caller, CallFailed, Limits, Reply, Request, is_transient
-from ..runtime.effects import Effect, Plan, aperform
+from ..models import Model
+from ..runtime.calls import Caller, CallFailed, Limits, Reply, Request
+from ..runtime.effects import Effect, Plan, aperform, result_of
 from ..runtime.voting import Reader
 from ..task import Task
 from ..text import mended
-from ..usage import Usage, guess_tokens
-from .budget import Gate, OutOfBudget, Ticket
+from ..usage import Usage
+from ..wrappers import adjusted, has_setting, inside, setting
+from .admission import BudgetedCall
+from .budget import Gate, Need, OutOfBudget
 from .health import Health
 from .journal import Charge, Journal
 from .odds import ASKING, odds_of
+from .recordings import Recording, text_hash
+from .slots import Slots
 
-MORE_ROOM = 8
+T = TypeVar("T")
 
 
 @dataclass
 class Tab:
-    """The calls of one rollout, by node. The judge's is under None; the scorer's are in `scoring`."""
+    """The calls of one rollout, by node. The judge's is under None. A call that failed has a reply with no text."""
 
     task: Task
-    sample: int
-    reader: Reader | None  # set if the answer's odds are wanted
+    sample: int = 0
+    reader: Reader | None = None  # set if the answer's odds are wanted
     odds: dict[str, float] = field(default_factory=dict)
     replies: dict[int | None, Reply] = field(default_factory=dict)
     charges: dict[int | None, Charge] = field(default_factory=dict)
-    scoring: list[Charge] = field(default_factory=list)
-    calls: list["asyncio.Future[Any]"] = field(default_factory=list)
+    calls: list["asyncio.Future[Paid]"] = field(default_factory=list)
 
 
 current_tab: ContextVar[Tab] = ContextVar("topoplug_tab")
 
 
 @dataclass(frozen=True)
-class _Paid:
-    """A reply, or the reason for having none. `key` is where the journal holds the cost."""
+class Paid:
+    """A reply, or the reason for having none. Calls with one `key` are one item on the bill."""
 
     key: str
+    speaker: str
     usage: Usage
-    result: Reply | Exception
+    result: Reply | CallFailed | OutOfBudget
+
+    @property
+    def reply(self) -> Reply | None:
+        """What a team goes on with. None if the rollout cannot go on."""
+        if isinstance(self.result, CallFailed):
+            return self.result.empty if self.result.fault.is_lasting else None
+        return self.result if isinstance(self.result, Reply) else None
 
 
 class MeteredCaller(Caller):
-    strict = True
+    rehearsing = True
 
     def __init__(
         self, limits: Limits, journal: Journal, budget: float, seed: int, *, threaded: bool, shared: Journal | None
     ) -> None:
         """A reply in `shared`, which several runs fill, stands in for a call. This run is charged all the same."""
         super().__init__(limits)
-        self.health = Health()
-        self.journal, self._seed, self._threaded, self._shared = journal, seed, threaded, shared
-        self.budget, self._gate = budget, Gate(budget, journal, limits.concurrency)
-        self._flying: dict[str, asyncio.Task[_Paid]] = {}
+        longest = journal.longest_replies()
+        self.health = Health(working=map(repr, longest))
+        self.journal = journal
+        self.budget = budget
+        self.gate = Gate(budget, limits.concurrency, journal.spent().tokens, longest)
+        self._seed = seed
+        self._threaded = threaded
+        self._shared = shared
+        self._slots = Slots(limits.concurrency, self.gate)
+        self._flying: dict[str, asyncio.Task[Any]] = {}
+        self._failed: dict[str, Paid] = {}  # not journalled, so that a resumed run tries them again
+        self._refusing_limits: set[str] = set()
 
     @property
     def paid(self) -> int:
-        """The tokens in the journal."""
-        return self._gate.paid
+        """The tokens spent so far."""
+        return self.gate.paid
+
+    @property
+    def journals(self) -> list[Journal]:
+        return [self.journal, self._shared] if self._shared else [self.journal]
 
     def call(self, request: Request, config: RunnableConfig) -> Plan[Reply]:
         return (yield Effect(NotImplemented, lambda: self.acall(request, config)))
 
     async def acall(self, request: Request, config: RunnableConfig, *, scoring: bool = False) -> Reply:
         tab, speaker = current_tab.get(), request.speaker
-        draw = None if scoring or setting(speaker.runnable, "temperature") == 0 else (tab.sample, request.replica)
+        draw = None if scoring or setting(speaker.model, "temperature") == 0 else (tab.sample, request.replica)
         given = None if speaker.prompt is not None else tab.task.key  # a runnable reads its context and state too
         key = digest(
             speaker.key,
@@ -84,47 +108,41 @@ class MeteredCaller(Caller):
             self._wants_odds(request),
         )
 
-        def enter(paid: _Paid) -> None:
-            charge = Charge(
-                key=paid.key,
-                speaker=None if request.node is None else speaker.role.name,
-                heard=None if scoring or not isinstance(paid.result, Reply) else request.heard,
-                input_tokens=paid.usage.input_tokens,
-                output_tokens=paid.usage.output_tokens,
-            )
-            if scoring:
-                tab.scoring.append(charge)
-            else:
-                tab.charges[request.node] = charge
+        def enter(done: "asyncio.Future[Paid]") -> None:
+            if not done.cancelled() and not done.exception():
+                paid = done.result()
+                tab.charges[len(tab.charges) if scoring else request.node] = Charge(
+                    key=paid.key,
+                    speaker=None if request.node is None else speaker.role.name,
+                    heard=None if scoring or paid.reply is None else request.heard,
+                    input_tokens=paid.usage.input_tokens,
+                    output_tokens=paid.usage.output_tokens,
+                )
 
-        def landed(flight: asyncio.Task[_Paid]) -> None:
-            if not flight.cancelled() and not flight.exception():
-                enter(flight.result())
-
-        if key not in self._flying and (reply := self.journal.reply(key)):
-            paid = _Paid(key, reply.usage, reply)
-            enter(paid)
+        flight: asyncio.Future[Paid]
+        if known := self._known(key, speaker.role.name):
+            flight = asyncio.get_running_loop().create_future()
+            flight.set_result(known)
+            enter(flight)
         else:
-            if key not in self._flying:
-                self._flying[key] = asyncio.create_task(self._pay(key, request, config))
-                self._flying[key].add_done_callback(lambda _: self._flying.pop(key))
-            flight = self._flying[key]
-            # A sibling's failure cancels this node, but the call goes on: it is paid for, and others may need it.
-            flight.add_done_callback(landed)
-            tab.calls.append(flight)
-            paid = await asyncio.shield(flight)
+            flight = self.once(key, lambda: self._pay(key, request, config))
+            flight.add_done_callback(enter)
+        tab.calls.append(flight)
+        # A sibling's outage cancels this node, but the call goes on: it is paid for, and others may need it.
+        paid = await asyncio.shield(flight)
+        if paid.reply:
+            tab.replies[request.node] = paid.reply
+            tab.odds |= paid.reply.odds
         if isinstance(paid.result, Exception):
-            raise paid.result
-        if not scoring:
-            tab.replies[request.node] = paid.result
-            tab.odds |= paid.result.odds
+            raise paid.result.with_traceback(None)
         return paid.result
 
-    @staticmethod
-    def _wants_odds(request: Request) -> bool:
-        return (
-            request.final and bool(current_tab.get().reader) and has_setting(request.speaker.runnable, "top_logprobs")
-        )
+    def once(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> "asyncio.Task[T]":
+        """Start `work`, unless work with this key is going on already."""
+        if key not in self._flying:
+            self._flying[key] = asyncio.create_task(work())
+            self._flying[key].add_done_callback(lambda _: self._flying.pop(key))
+        return self._flying[key]
 
     async def cancel(self) -> None:
         flights = list(self._flying.values())
@@ -132,75 +150,105 @@ class MeteredCaller(Caller):
             flight.cancel()
         await asyncio.gather(*flights, return_exceptions=True)
 
-    def abandoned(self, request: Request) -> None:
-        """A try that timed out may be billed all the same, so it is charged as its input and as much again."""
-        guess = guess_tokens(*(message.text for message in request.messages))
-        usage = Usage(guess, guess, calls=1, guessed=1)
-        for journal in filter(None, (self.journal, self._shared)):
-            journal.land(None, "", request.speaker.role.name, guess, None, usage)
-        self._gate.paid += usage.tokens
+    async def borrowed(self, key: str, common: str, name: str) -> Paid | None:
+        """Another run's reply under the key `common`, if there is one, charged to this run."""
+        lent = self._shared.reply(common) if self._shared else None
+        if lent is None:
+            return None
+        ticket, usage = self.gate.ask(Need(name, prompt=0, exact=lent.usage.tokens)), Usage()
+        try:
+            await aperform(result_of(ticket.limit))
+            usage = lent.usage
+        except OutOfBudget as refusal:
+            return Paid(key, name, usage, refusal)
+        finally:
+            self.gate.settle(ticket, usage)
+        self.journal.keep_reply(key, name, lent)
+        return Paid(key, name, usage, lent)
 
-    async def _pay(self, key: str, request: Request, config: RunnableConfig) -> _Paid:
-        room, odds = 0, self._wants_odds(request)
-        while True:
-            try:
-                ticket = await self._gate.admit(request, room)
-            except OutOfBudget as refusal:
-                return _Paid(key, Usage(), refusal)
-            paid = await self._fly(key, request, config, ticket, odds)
-            if odds and isinstance(paid.result, CallFailed) and not is_transient(paid.result.cause):
-                odds = False  # some providers refuse to give them
-                continue
-            if not isinstance(paid.result, OutOfBudget) or ticket.last:
-                break
-            room = MORE_ROOM * (ticket.limit or 0)  # it was cut at the room set aside for it, and there is more
-        name = repr(request.speaker.role.name)
-        if isinstance(paid.result, CallFailed):
-            task, retried = current_tab.get().task.key, request.speaker.prompt is not None
-            self.health.failed(name, task, paid.result.cause, retried=retried)
-        elif isinstance(paid.result, Reply):
-            self.health.succeeded(name)
+    def keep(self, paid: Paid, common: str, flight: int | None = None, recording: Recording | None = None) -> None:
+        """Journal what a call gave, or at least what it cost."""
+        if not isinstance(paid.result, Reply):
+            self.keep_cost(paid.speaker, paid.usage, flight)
+            return
+        if self._shared:
+            self._shared.keep_reply(common, paid.speaker, paid.result, None, recording)
+        self.journal.keep_reply(paid.key, paid.speaker, paid.result, flight, recording)
+
+    def keep_cost(self, name: str, usage: Usage, flight: int | None = None) -> None:
+        if self._shared and usage.tokens:
+            self._shared.keep_cost(name, usage)
+        if flight or usage.tokens:
+            self.journal.keep_cost(name, usage, flight)
+
+    def _known(self, key: str, name: str) -> Paid | None:
+        reply = None if key in self._flying else self.journal.reply(key)
+        return Paid(key, name, reply.usage, reply) if reply else self._failed.get(key)
+
+    @staticmethod
+    def _wants_odds(request: Request) -> bool:
+        return request.final and bool(current_tab.get().reader) and has_setting(request.speaker.model, "top_logprobs")
+
+    async def _pay(self, key: str, request: Request, config: RunnableConfig) -> Paid:
+        speaker = request.speaker
+        name, is_model = speaker.role.name, bool(inside(speaker.model))
+        common = digest(key, None if setting(speaker.model, "temperature") == 0 else self._seed)
+        paid = await self.borrowed(key, common, name)
+        if paid is None:
+            async with self._slots.taken(None if is_model else name):
+                odds = self._wants_odds(request)
+                paid = await self._ask(key, common, request, config, odds)
+                if odds and isinstance(paid.result, CallFailed) and not paid.result.fault.is_transient:
+                    paid = await self._ask(key, common, request, config, odds=False)  # some providers refuse them
+                if not is_model:
+                    self._slots.note(name, paid.usage.tokens)
+        if isinstance(paid.result, Reply):
+            self.health.call_succeeded(repr(name))
+        elif isinstance(paid.result, CallFailed):
+            self.health.call_failed(repr(name), paid.result.cause, paid.result.fault, is_model=is_model)
+            if paid.result.fault.is_lasting:
+                self._failed[key] = paid
         return paid
 
-    async def _fly(self, key: str, request: Request, config: RunnableConfig, ticket: Ticket, odds: bool) -> _Paid:
-        name, usage = request.speaker.role.name, Usage()
-        common = digest(key, None if setting(request.speaker.runnable, "temperature") == 0 else self._seed)
+    async def _ask(self, key: str, common: str, request: Request, config: RunnableConfig, odds: bool) -> Paid:
+        name, tab = request.speaker.role.name, current_tab.get()
+        model = self._for_this_call(request.speaker.model, key, odds)
+        may_cut = name not in self._refusing_limits
+        call = BudgetedCall(self, request, model, config, self.gate, may_cut=may_cut, threaded=self._threaded)
+        flight = self.journal.take_off()
         try:
-            flight = self.journal.take_off()
-            result: Reply | Exception
-            if self._shared and (lent := self._shared.reply(common)):
-                too_long = ticket.limit and _was_cut(lent, ticket.limit)
-                result, usage = (OutOfBudget(), usage) if too_long else (lent, lent.usage)
-            else:
-                result, usage = await self._ask(key, request, config, ticket, odds)
-                if self._shared:
-                    self._shared.land(None, common, name, ticket.guess, result, usage)
-            key = self.journal.land(flight, key, name, ticket.guess, result, usage)
-        finally:
-            self._gate.settle(ticket, usage)
-        return _Paid(key, usage, result)
-
-    async def _ask(
-        self, key: str, request: Request, config: RunnableConfig, ticket: Ticket, odds: bool
-    ) -> tuple[Reply | Exception, Usage]:
-        runnable = request.speaker.runnable
-        settings: dict[str, Any] = {**ticket.settings, **(ASKING if odds else {})}
-        if (seed := setting(runnable, "seed")) is not None:
-            settings["seed"] = seed_of(seed, self._seed, key)  # one fixed seed would make every sample the same
-        if setting(runnable, "cache") or get_llm_cache():
-            settings["cache"] = False  # so would LangChain's cache
-        try:
-            reply = await aperform(self.send(request, adjusted(runnable, **settings), config), threaded=self._threaded)
+            reply = await aperform(call.run(), threaded=self._threaded)
         except CallFailed as failure:
-            return failure, failure.usage
-        if ticket.limit and _was_cut(reply, ticket.limit):
-            return OutOfBudget(), reply.usage
-        found = odds_of(reply.message, current_tab.get().reader) if odds else {}
-        return replace(reply, message=AIMessage(mended(reply.message.text)), odds=found), reply.usage
+            refusal = failure.cause if isinstance(failure.cause, OutOfBudget) else None
+            paid = Paid(f"{key} failed", name, failure.empty.usage, refusal or failure)
+            self.keep(paid, common, flight)
+            return paid
+        except asyncio.CancelledError:
+            self.keep_cost(name, sum((watch.usage for watch in call.watches), Usage()))
+            raise
+        finally:
+            self.keep_cost(name, call.wasted)
+        if call.limit_refused:
+            self._refusing_limits.add(name)
+        text = mended(reply.message.text)
+        reply = replace(reply, message=AIMessage(text), odds=odds_of(reply.message, tab.reader) if odds else {})
+        recording = None
+        if exchanges := call.exchanges:
+            recording = Recording(
+                who=request.speaker.key,
+                task=tab.task.key,
+                given=messages_to_dict(request.messages),
+                exchanges=exchanges.replies,
+                result=text_hash(text),
+            )
+        paid = Paid(key, name, reply.usage, reply)
+        self.keep(paid, common, flight, recording)
+        return paid
 
-
-def _was_cut(reply: Reply, limit: int) -> bool:
-    """A reply that the context ended also finishes for its `length`, so the count decides where there is one."""
-    if reply.usage.guessed:
-        return reply.message.response_metadata.get("finish_reason") == "length"
-    return reply.usage.output_tokens >= limit
+    def _for_this_call(self, model: Model, key: str, odds: bool) -> Model:
+        settings: dict[str, Any] = dict(ASKING) if odds else {}
+        if (seed := setting(model, "seed")) is not None:
+            settings["seed"] = seed_of(seed, self._seed, key)  # one fixed seed would make every sample the same
+        if setting(model, "cache") or get_llm_cache():
+            settings["cache"] = False  # so would LangChain's cache
+        return adjusted(model, **settings) if settings else model

@@ -3,6 +3,7 @@
 import numpy as np
 from langchain_core.messages import AIMessage
 
+from ..providers.replies import token_logprobs
 from ..runtime.voting import Reader
 from ..text import mended
 
@@ -11,11 +12,11 @@ AROUND_AN_ANSWER = " \n\t()*.:"
 
 
 def odds_of(message: AIMessage, reader: Reader | None) -> dict[str, float]:
-    """The alternatives to the last token that is the reply's answer, from OpenAI's `logprobs.content`."""
+    """The alternatives to the last token that is the reply's answer."""
     answer, odds = reader and reader(message.text), dict[str, float]()
-    tokens = (message.response_metadata.get("logprobs") or {}).get("content") or []
+    tokens = token_logprobs(message)
     for token in [token for token in tokens if token["token"].strip(AROUND_AN_ANSWER) == answer][-1:]:
-        for other in token["top_logprobs"]:
+        for other in map(dict, token.get("top_logprobs") or []):
             text = mended(other["token"].strip(AROUND_AN_ANSWER))
             odds[text] = float(np.logaddexp(odds.get(text, -np.inf), other["logprob"]))
     return odds

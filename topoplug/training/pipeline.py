@@ -15,6 +15,7 @@ from ..errors import InputError, PluginError, RunStopped
 from ..policy import Policy
 from ..records import Design, Result
 from ..repeats import fingerprints
+from ..runtime.changes import traits_of
 from ..task import Task
 from ..topology import Topology
 from .folder import agree, begun_with
@@ -120,6 +121,9 @@ def train_on(
             designer = replace(designer, landmarks=run.landmarks(designer.encoder))
         if engine.outcomes or not designer.topology:  # a fixed topology that tried nothing has seen nothing
             designer = replace(designer, seen=fingerprints(setup.tasks))
+        designs = survey(designer, setup.tasks)
+        judged = any(design.topology.decision.rule == "judge" for design in designs)
+        designer = replace(designer, traits=traits_of(setup.cast, with_judge=judged))
         result = Result(
             method=recipe.name,
             options=recipe.settings(),
@@ -130,16 +134,17 @@ def train_on(
             stopped="budget" if engine.refused else "finished",
             reused_tokens=engine.ledger.reused,
             rollouts=len(engine.outcomes),
-            failed_rollouts=len(engine.errors),
+            failed_rollouts=len(engine.failed) + len(engine.voided),
+            voided_rollouts=len(engine.voided),
             lost_calls=engine.caller.journal.lost_calls(),
-            designs=survey(designer, setup.tasks),
+            designs=designs,
             seconds=time.perf_counter() - started,
             diagnostics=run.diagnostics,
         )
         designer = replace(designer, result=result)
         if setup.out:
             try:
-                designer.save(setup.out)
+                designer.save_run(setup.out)
             except OSError as error:
                 raise RunStopped(f"The designer cannot be saved: {error}. Fix that, then resume the run.") from error
         return designer

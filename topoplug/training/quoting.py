@@ -7,9 +7,10 @@ from typing import Unpack
 from ..agent import Agent
 from ..errors import InputError, unknown
 from ..pricing import Prices, Quote
+from ..providers.settings import can_be_cut
 from ..runtime.speakers import Cast
 from ..task import Task
-from .budget import SLACK, can_be_cut
+from .budget import SLACK
 from .recipe import DEFAULT_METHOD, MethodOptions, Recipe
 from .setup import Settings, Setup
 
@@ -38,10 +39,10 @@ def checked_prices(given: Prices | None, cast: Cast) -> Prices | None:
 
 def quote(budgets: Mapping[str, int], cast: Cast, prices: Prices | None, *uncut: str) -> Quote:
     parts = {what: math.floor(budget * (1 + SLACK)) for what, budget in budgets.items()}
-    tokens, speakers = sum(parts.values()), (*cast.speakers.values(), cast.judge)
+    tokens = sum(parts.values())
     return Quote(
         parts=parts,
         tokens=tokens,
         money=prices.most_for(tokens) if prices else None,
-        uncut=(*(speaker.role.name for speaker in speakers if not can_be_cut(speaker)), *uncut),
+        uncut=(*(speaker.role.name for speaker in cast.everyone if not can_be_cut(speaker.model)), *uncut),
     )

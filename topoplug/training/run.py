@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from ..agent import Role
+from ..anonymity import Scrambler, pooled
 from ..errors import BudgetError, InputError, NothingVerified
 from ..learning.encoder import Vectors, embed, topical_turn
 from ..learning.options import DEFAULT_ENCODER
 from ..records import Outcome
 from ..registry import registry
+from ..side_effects import actors, confined
 from ..task import Task
 from ..topology import Topology
 from .engine import Engine
@@ -34,7 +37,7 @@ class Run:
         tasks: The tasks to learn from, in a seeded order.
         reader: The name of the scorer's reader. Without one there can be no votes or exits.
         rng: The only source of randomness.
-        diagnostics: JSON values for the run's result, under the plugin's name.
+        diagnostics: JSON values for the run's result, under the plugin's name. Quote questions only under `examples`.
     """
 
     def __init__(
@@ -52,6 +55,9 @@ class Run:
         self._engine, self._report = engine, report
         self._by_key = {task.key: task for task in self.tasks}
         self._vectors: dict[tuple[str, str], Vectors] = {}
+        self._landmarks: dict[str, Vectors] = {}
+        self._scrambled = Scrambler(str(turn.text) for task in tasks for turn in task.messages if turn.type == "human")
+        self._acting = actors(self.roles)
 
     @property
     def budget(self) -> float:
@@ -79,10 +85,13 @@ class Run:
         return outcomes
 
     def rollouts(self, trials: Iterable[Trial], *, one_wave: bool = False) -> list[Outcome | None]:
-        """Run trials, many at once. None marks one that failed or could not be afforded: learn nothing from it.
+        """Run trials, many at once. None marks one that met an outage or could not be afforded: learn nothing from it.
 
+        Each runs as it would be served, so an agent with side effects is left out unless it has the last word.
         With `one_wave`, only those that can be afforded together are run, even if they turn out to leave tokens over.
         """
+        if self._acting:
+            trials = (replace(trial, topology=confined(trial.topology, self._acting)) for trial in trials)
         outcomes = self._engine.run(list(trials), math.inf if one_wave else CRUMBS * self.budget)
         self.check_signal(TASKS_WITHOUT_SIGNAL)
         return outcomes
@@ -96,7 +105,7 @@ class Run:
 
     def estimate(self, topology: Topology) -> float:
         """The tokens of one rollout with no call reused, judged by the calls so far. Before any, it is a low guess."""
-        return self._engine.ledger.estimate(topology)
+        return self._engine.ledger.estimate(confined(topology, self._acting))
 
     def require(self, tokens: float, what: str) -> None:
         """Refuse a budget that cannot spare `tokens` more for `what`."""
@@ -142,11 +151,14 @@ class Run:
         self._report(doing)
 
     def landmarks(self, encoder: str) -> Vectors:
-        """Embeddings of the opening turns of some tasks."""
-        openings = [
-            next(str(turn.text) for turn in task.messages if turn.type == "human") for task in self._some_tasks()
-        ]
-        return self._embedded(openings, encoder)
+        """Mean embeddings of groups of the tasks' opening turns. They may be stored, since none is one question's."""
+        if encoder not in self._landmarks:
+            self._landmarks[encoder] = pooled(self._openings(encoder))
+        return self._landmarks[encoder]
+
+    def centre(self, encoder: str) -> Vectors:
+        """The mean embedding of the tasks' opening turns."""
+        return self._openings(encoder).mean(0)
 
     def question(self, task: Task, encoder: str | None = DEFAULT_ENCODER) -> str:
         """What a policy with this encoder is asked when it serves the task: in a conversation, the topical turn."""
@@ -159,17 +171,20 @@ class Run:
         return [self.question(task, getattr(policy, "encoder", None)) for task in tasks]
 
     def embed(self, tasks: Sequence[Task], encoder: str = DEFAULT_ENCODER) -> Vectors:
-        """Each task's `question` as a unit vector."""
+        """Each task's `question` as a unit vector, with other digits in its codes, so that no weight learns those."""
         return self._embedded([self.question(task, encoder) for task in tasks], encoder)
 
     def read(self, reply: str) -> str | None:
         """The answer in a reply, as votes and exits see it. None if there is none, or no reader."""
         return self._engine.reader(reply) if self._engine.reader else None
 
-    def _some_tasks(self) -> list[Task]:
-        return list(self._by_key.values())[:LANDMARKS]
+    def _openings(self, encoder: str) -> Vectors:
+        tasks = list(self._by_key.values())[:LANDMARKS]
+        openings = [next(str(turn.text) for turn in task.messages if turn.type == "human") for task in tasks]
+        return self._embedded(openings, encoder)
 
     def _embedded(self, texts: list[str], encoder: str) -> Vectors:
+        texts = list(map(self._scrambled, texts))
         if new := [text for text in dict.fromkeys(texts) if (encoder, text) not in self._vectors]:
             self._vectors |= {(encoder, text): vector for text, vector in zip(new, embed(new, encoder), strict=True)}
         return np.stack([self._vectors[encoder, text] for text in texts])

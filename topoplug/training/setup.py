@@ -11,17 +11,19 @@ from ..agent import Agent
 from ..digests import digest
 from ..errors import InputError, unknown
 from ..models import Model
+from ..providers.settings import model_fingerprint
 from ..records import Budget, Progress
 from ..registry import registry
 from ..runtime.calls import Limits
 from ..runtime.speakers import Cast
 from ..task import Task
 from .engine import Engine
-from .folder import open_journal
+from .folder import MODEL_SETTINGS, open_journal
 from .host import Host
 from .journal import Journal
 from .ledger import Ledger
 from .metered import MeteredCaller
+from .recheck import Recheck, named
 from .scoring import Marker, ScoreFunction
 
 Reporter = Callable[[Progress], None]
@@ -36,6 +38,7 @@ class RunSettings(TypedDict, total=False):
         budget: The most tokens to spend.
         out: A folder for the journal, and for the designer when training ends.
         resume: Carry on the run in `out`. Only the calls that were in flight when it stopped are paid again.
+        recheck: On resuming, make sure that the runnables and the scorer still behave as they did. True by default.
         limits: Concurrency, retries and the deadline of a call.
         progress: Called as the work goes on, from any thread.
     """
@@ -45,6 +48,7 @@ class RunSettings(TypedDict, total=False):
     budget: Budget | None
     out: str | PathLike[str] | None
     resume: bool
+    recheck: bool
     limits: Limits | None
     progress: Reporter | None
 
@@ -95,6 +99,7 @@ class Setup:
         return {
             "agents": digest(self.cast.roles, [speaker.key for speaker in self.cast.speakers.values()]),
             "model": self.cast.judge.key,
+            MODEL_SETTINGS: digest([model_fingerprint(speaker.model) for speaker in self.cast.everyone]),
             "tasks": digest([task.key for task in self.tasks]),
             "scorer": self.marker.name,
             "budget": self.budget,
@@ -109,9 +114,22 @@ class Setup:
         self.report(stage, spent, spent / max(1, self.budget or 0))
 
     @contextmanager
-    def engine(self, host: Host, reader: str | None, **more: Any) -> Iterator[Engine]:
-        """An engine for this run. `more` adds to its identity."""
-        with open_journal(self.out, more | self.identity(), resume=self._settings.get("resume", False)) as journal:
+    def engine(self, host: Host, reader: str | None, *, learns: bool = True, **more: Any) -> Iterator[Engine]:
+        """An engine for this run. `more` adds to its identity. A run that `learns` nothing can start over in place."""
+        resume = self._settings.get("resume", False)
+        with open_journal(self.out, more | self.identity(), resume=resume) as journal:
+            if resume and self._settings.get("recheck", True):
+                self._recheck(journal, host, learns)
             budget = math.inf if self.budget is None else self.budget
             caller = MeteredCaller(self.limits, journal, budget, self.seed, threaded=host.threaded, shared=self._shared)
             yield Engine(host, self.cast, self.marker, caller, Ledger(self.cast, self.tasks), reader)
+
+    def _recheck(self, journal: Journal, host: Host, learns: bool) -> None:
+        changes = Recheck(journal, self.tasks, host, self.limits).changes(self.cast.everyone, self.marker)
+        if changes and learns:
+            raise InputError(
+                f"{self.out} holds another run: the behaviour of {named(changes)} has changed. Choose another "
+                "folder; or, if the old results still hold, resume with recheck=False (--no-recheck)."
+            )
+        for change in changes:
+            journal.forget_replies(change.speaker, change.key)

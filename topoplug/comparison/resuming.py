@@ -1,0 +1,52 @@
+"""Keeps a resumed comparison from reporting what its agents or its scorer did before they were edited."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from ..training.folder import JOURNAL_FILE, earlier_journal
+from ..training.host import Host
+from ..training.journal import Journal
+from ..training.recheck import Change, Recheck, named
+from ..training.setup import Setup
+from .plan import Job, Plan
+
+REPLIES_FOLDER = "replies"  # of a trial that ran on a cluster
+
+
+def discard_what_is_stale(plan: Plan, shared: Journal, out: Path, host: Host) -> list[str]:
+    """Set aside the trials that rest on changed code, and forget its replies. Returns notes on what was done."""
+    training = Setup(plan.agents, plan.train, plan.settings)
+    tasks = [*training.tasks, *(task.placed(position) for position, task in enumerate(plan.test))]
+    team = {speaker.key: speaker for speaker in training.cast.everyone}
+    current = {speaker.key: speaker for speaker in plan.current_speakers() if speaker.key not in team}
+    with ExitStack() as stack:
+        others = sorted(out.glob(f"*/seed-*/{REPLIES_FOLDER}/{JOURNAL_FILE}"))
+        journals = [shared, *(stack.enter_context(earlier_journal(file.parent)) for file in others)]
+        changes: set[Change] = set()
+        for journal in journals:
+            recheck = Recheck(journal, tasks, host, training.limits)
+            changes.update(recheck.changes([*team.values(), *current.values()], training.marker))
+        if not changes:
+            return []
+        only_current = all(change.key in current for change in changes)
+        teams = Job("current graph", "current", 0).folder(out).parent.name if only_current else "*"
+        for folder in sorted(out.glob(f"{teams}/seed-*")):
+            _set_aside(folder)
+        for journal, change in itertools.product(journals, changes):
+            journal.forget_replies(change.speaker, change.key)
+    return [f"The trials were run again, since the behaviour of {named(changes)} has changed."]
+
+
+def _set_aside(trial: Path) -> None:
+    """Its designer and its journal are kept, in a folder of their own."""
+    if files := [file for file in trial.iterdir() if file.is_file()]:
+        folder = next(path for path in _superseded(trial) if not path.exists())
+        folder.mkdir()
+        for file in files:
+            file.rename(folder / file.name)
+
+
+def _superseded(trial: Path) -> Iterator[Path]:
+    return (trial / f"superseded-{number}" for number in itertools.count(1))

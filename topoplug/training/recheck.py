@@ -1,0 +1,207 @@
+"""Finds out whether the runnables and the scorer still do what a journal says they did.
+
+Code cannot be recognised by looking at it. So it is run again on journalled inputs, and its models' replies come from
+the journal. It has changed if it sends another prompt or returns something else, and does so every time.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from threading import Lock
+from typing import Any, NamedTuple, TypedDict
+
+from langchain_core.caches import BaseCache
+from langchain_core.globals import get_llm_cache, set_llm_cache
+from langchain_core.messages import AIMessage, BaseMessage, messages_from_dict
+from langchain_core.outputs import ChatGeneration, Generation
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import START, StateGraph
+
+from ..models import Model
+from ..providers.faults import Fault
+from ..runtime.calls import Call, Caller, CallFailed, Limits, Request
+from ..runtime.deadline import Deadline, Traffic
+from ..runtime.effects import Plan, Step
+from ..runtime.speakers import Speaker
+from ..runtime.watch import Halt, ModelCall, Watch
+from ..task import Task
+from ..text import mended
+from ..usage import Usage
+from .host import Host
+from .journal import Journal
+from .marking import consultation_hash
+from .recordings import FAILED, SCORER, Recording, prompt_hash, text_hash
+from .scoring import Marker, ScorerFailed, current_consultant
+
+SECONDS_EACH = 5.0  # for one pass over the recordings of one runnable, or of the scorer
+MOST_RUNS = 32  # of one runnable in a pass
+PASSES = 3  # that must agree on a difference, or else the code is only random
+
+_next_reply: ContextVar[list[BaseMessage] | None] = ContextVar("topoplug_next_reply", default=None)
+_cache_in_use = Lock()
+
+
+class Change(NamedTuple):
+    """Who has changed: the name on its calls in the journal, and the key on its recordings."""
+
+    speaker: str
+    key: str
+
+
+def named(changes: Iterable[Change]) -> str:
+    return " and ".join(sorted("the scorer" if key == SCORER else repr(speaker) for speaker, key in changes))
+
+
+class _Playback(Watch):
+    """Answers each model call from a recording, and stops the code at a call that it has no reply to.
+
+    Attributes:
+        unknown_prompt: The first that the recording lacks.
+        cut_short: It was stopped at a prompt that is known, so what it returns says nothing.
+        paid: The cost of a call that went past the cache to the model, as one with `cache=False` does.
+    """
+
+    def __init__(self, recording: Recording, timeout: float) -> None:
+        super().__init__(Deadline(timeout, Traffic()))
+        self.unknown_prompt: str | None = None
+        self.cut_short = False
+        self.paid = Usage()
+        self._replies = {prompt: messages_from_dict(replies) for prompt, replies in recording.exchanges.items()}
+        self._offered: dict[object, list[BaseMessage]] = {}
+
+    def reply_to(self, prompt: str) -> BaseMessage:
+        if prompt not in self._replies:
+            self.unknown_prompt = self.unknown_prompt or prompt
+        if self.abandoned or self.cut_short or not self._replies.get(prompt):
+            self.cut_short = True
+            raise Halt
+        return self._replies[prompt].pop(0)
+
+    def begin(self, call: ModelCall) -> None:
+        self._offered[call.id] = [self.reply_to(prompt_hash(call))]
+        _next_reply.set(self._offered[call.id])
+
+    def end(self, call: ModelCall, reply: AIMessage | None, usage: Usage) -> None:
+        if self._offered[call.id]:
+            self.paid += usage
+            self.cut_short = True
+
+    def difference(self, recording: Recording, result: str | None) -> str | None:
+        """What the code did that the recording does not hold, if anything. No `result` is no evidence."""
+        if self.unknown_prompt or self.cut_short:
+            return self.unknown_prompt
+        return None if result == recording.result else result
+
+
+class _PlaybackCache(BaseCache):
+    """Stands in for the program's own cache, to which it passes all calls but ours."""
+
+    def __init__(self, other: BaseCache | None) -> None:
+        self._other = other
+
+    def lookup(self, prompt: str, llm_string: str) -> Sequence[Generation] | None:
+        if offered := _next_reply.get():
+            return [ChatGeneration(message=offered.pop())]
+        return self._other.lookup(prompt, llm_string) if self._other else None
+
+    def update(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
+        if self._other:
+            self._other.update(prompt, llm_string, return_val)
+
+    def clear(self, **kwargs: Any) -> None:
+        if self._other:
+            self._other.clear(**kwargs)
+
+
+@contextmanager
+def _playing_back() -> Iterator[None]:
+    with _cache_in_use:
+        other = get_llm_cache()
+        set_llm_cache(_PlaybackCache(other))
+        try:
+            yield
+        finally:
+            set_llm_cache(other)
+
+
+class _PlayedCall(Call):
+    playback: _Playback
+
+    def attempt(self) -> Plan[AIMessage]:
+        return (yield from self.invoke(self.model, self.playback))
+
+
+class _Result(TypedDict, total=False):
+    result: str | None
+
+
+Player = Callable[[Recording, Task, _Playback], str | None]
+
+
+class Recheck:
+    def __init__(self, journal: Journal, tasks: Iterable[Task], host: Host, limits: Limits) -> None:
+        self._journal = journal
+        self._tasks = {task.key: task for task in tasks}
+        self._host = host
+        self._caller = Caller(limits.model_copy(update={"attempts": 1}))
+        self._caller.rehearsing = True
+
+    def changes(self, speakers: Iterable[Speaker], marker: Marker) -> list[Change]:
+        players: dict[Change, tuple[Player, int | None]] = {
+            Change(speaker.role.name, speaker.key): (partial(self._play_runnable, speaker), MOST_RUNS)
+            for speaker in speakers
+        }
+        players[Change(SCORER, SCORER)] = partial(self._play_scorer, marker), None
+        return [who for who, (play, most) in players.items() if self._differs(who, play, most)]
+
+    def _differs(self, who: Change, play: Player, most: int | None) -> bool:
+        def difference(recording: Recording) -> tuple[str | None, bool]:
+            """Also whether that cost tokens."""
+            self._host.check()
+            playback = _Playback(recording, self._caller.limits.timeout)
+            with _playing_back():
+                result = play(recording, self._tasks[recording.task], playback)
+            self._journal.keep_cost(who.speaker, playback.paid)
+            return playback.difference(recording, result), bool(playback.paid.calls)
+
+        played: list[Recording] = []
+        found: list[str | None] = []
+        end = time.monotonic() + SECONDS_EACH
+        for recording in self._journal.recordings(who.key):
+            if recording.task in self._tasks:
+                differs, paid = difference(recording)
+                played.append(recording)
+                found.append(differs)
+                if paid or len(played) == most or time.monotonic() > end:
+                    break
+        return any(found) and all([difference(each)[0] for each in played] == found for _ in range(PASSES - 1))
+
+    def _play_runnable(self, speaker: Speaker, recording: Recording, task: Task, playback: _Playback) -> str | None:
+        def play(_: _Result, config: RunnableConfig) -> Plan[_Result]:
+            request = Request(speaker, messages_from_dict(recording.given), task.state)
+            call = _PlayedCall(self._caller, request, speaker.model, config)
+            call.playback = playback
+            try:
+                return {"result": text_hash(mended((yield from call.run()).message.text))}
+            except CallFailed as failure:
+                return {"result": FAILED if failure.fault is Fault.RAISED else None}
+
+        graph = StateGraph(_Result).add_node("play", Step(play)).add_edge(START, "play").compile(checkpointer=False)
+        if self._host.threaded:  # within a graph, since its tools may read the task's context
+            return graph.invoke({}, context=task.context)["result"]
+        return self._host.wait(partial(graph.ainvoke, {}, context=task.context))["result"]
+
+    def _play_scorer(self, marker: Marker, recording: Recording, task: Task, playback: _Playback) -> str | None:
+        async def consult(instructions: str, text: str, model: Model | None) -> str:
+            return str(playback.reply_to(consultation_hash(instructions, text, model)).text)
+
+        async def play() -> str | None:
+            current_consultant.set(consult)
+            try:
+                return repr(await marker.mark(recording.given, task, playback))
+            except ScorerFailed as failure:
+                return FAILED if failure.fault.is_lasting else None
+
+        return self._host.wait(play)
