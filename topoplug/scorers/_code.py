@@ -5,6 +5,7 @@ import asyncio
 import warnings
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ from ._scorer import excerpt
 if TYPE_CHECKING:
     from ..task import Task
 
+_HARNESS_MODULES = ("loading", "rigging", "libraries", "guard", "marking")
+"""Each comes after those that it imports."""
 _INERT = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom | ast.Assign
 
 
@@ -47,9 +50,18 @@ class Code:
     def _submit(self, reply: str, task: "Task") -> Future[Execution]:
         text = without_thoughts(without_result(reply)[0])
         blocks = [prose(text), *python_blocks(text)]  # the code may have no fence
-        given = blocks, _text(task, "prompt"), _text(task, "entry_point").strip(), _tests(task)
-        harness = Path(__file__).with_name("_harness.py").read_text(encoding="utf-8")
-        return self.sandbox.submit(f"{harness}\nrun{given!a}")
+        entry_point = _text(task, "entry_point").strip()
+        given = blocks, _text(task, "prompt"), entry_point, _tests(task), task.question
+        return self.sandbox.submit(f"{_harness_program()}\nmark{given!a}")
+
+
+@cache
+def _harness_program() -> str:
+    """Source that defines `mark`. The sandbox sees none of this package's files, so it carries the modules' text."""
+    folder = Path(__file__).with_name("_harness")
+    sources = {name: (folder / f"{name}.py").read_text(encoding="utf-8") for name in _HARNESS_MODULES}
+    start = (folder / "start.py").read_text(encoding="utf-8")
+    return f"{start}\nmark = assemble({sources!a}).mark"
 
 
 def _text(task: "Task", key: str) -> str:

@@ -1,12 +1,10 @@
-"""Loads the code of a reply and runs a task's tests on it. This file is run in the sandbox, and so is all parsing."""
+"""Finds the Python in a reply's blocks, and loads it."""
 
 import __future__
 
 import ast
 import re
-import sys
 import textwrap
-import types
 from typing import Any
 
 _CODE_START = re.compile(r"^(?:(?:async )?def \w+ ?\(|class \w+ ?[:(]|import \w|from [\w.]+ import |@\w)", re.M)
@@ -81,22 +79,14 @@ def load(tree: ast.Module, space: dict[str, Any], tested: set[str]) -> None:
                 raise
 
 
-def run(blocks: list[str], stub: str, entry_point: str, tests: str) -> None:
-    """Blocks are loaded in order, so a later definition replaces an earlier one."""
-    used = {node.id for node in ast.walk(ast.parse(tests)) if isinstance(node, ast.Name)}
-    trees = [whole(block) for block in blocks]
-    written = set[str]().union(*map(defined, trees))
-    tested = {entry_point} if entry_point else used & written
-    if stub and not (tested & written):
-        bodies = sorted(blocks, key=lambda block: not parse(textwrap.dedent(block)))  # an example would parse alone
-        trees.append(next(filter(None, (completed(stub, body) for body in reversed(bodies))), None))
-    for name in tested & written:
+def solution_trees(blocks: list[str], trees: list[ast.Module | None], stub: str, tested: set[str]) -> list[ast.Module]:
+    """What to load after the stub: the blocks that parse, and the stub with its body if the reply gives only that."""
+    written = tested & set[str]().union(*map(defined, trees))
+    for name in written:
         attempts = [at for at, block in enumerate(blocks) if re.search(rf"^def {name}\(", block, re.M)]
         if attempts and trees[attempts[-1]] is None:
             raise SyntaxError(f"the last version of {name} is not valid Python")
-
-    module = sys.modules["solution"] = types.ModuleType("solution")
-    for tree in filter(None, [parse(stub) or completed(stub, "pass"), *trees]):
-        load(tree, vars(module), tested)
-    module.__name__ = "__main__"
-    exec(compile(tests, "<tests>", "exec"), vars(module))
+    if stub and not written:
+        bodies = sorted(blocks, key=lambda block: not parse(textwrap.dedent(block)))  # an example would parse alone
+        trees = [*trees, next(filter(None, (completed(stub, body) for body in reversed(bodies))), None)]
+    return [tree for tree in trees if tree]
