@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from ..digests import digest
 from ..errors import InputError, TeamError
 from ..replies import without_thoughts
-from ._reply import visible
 from ._scorer import excerpt
+from ._verdict import read_verdict
 
 if TYPE_CHECKING:
     from ..models import Model
@@ -22,12 +22,6 @@ _BY_REFERENCE = "The reference answer is right. The reply is correct if it gives
 _UNAIDED = "The reply is correct if it answers the question, and what it says is true."
 _BY_RUBRIC = "The reply is correct if it meets this rubric:\n{rubric}"
 _TAGS = re.compile(r"<(?=\s*+/?\s*+(?:conversation|question|reference|reply)\b)", re.I)
-
-_WORD = r"(?:(?P<wrong>incorrect|not correct|wrong)|correct)\b(?! ?(?:or\b|/|\?))"
-_VERDICT = re.compile(rf"\bverdict(?: is)?[\s:=-]{{1,8}}{_WORD}", re.I)
-_BARE = re.compile(
-    rf"\A(?:the (?:reply|answer) is )?{_WORD}(?:[.!:]|$)|^{_WORD.replace('wrong>', 'last>')}\.?\Z", re.I | re.M
-)
 
 
 class Judge:
@@ -70,19 +64,11 @@ class Judge:
         parts = {"conversation": conversation, "question": task.question, "reference": reference, "reply": reply}
         quoted = [f"<{tag}>\n{_TAGS.sub('&lt;', text)}\n</{tag}>" for tag, text in parts.items() if text]
         text = "\n".join([*quoted, "Is the reply correct or incorrect?"])
-        return _verdict(await consult(_INSTRUCTIONS.format(standard=standard), text, model=self._model))
-
-
-def _verdict(ruling: str) -> float:
-    """A verdict that closes the ruling stands. Others must agree, since the judge may have quoted the reply."""
-    text = re.sub(r"""[*_`"'#]""", "", visible(ruling)).strip()
-    found = list(_VERDICT.finditer(text))
-    if found and not text[found[-1].end() :].strip(" .!}\n"):
-        found = found[-1:]
-    scores = {0.0 if match.lastgroup else 1.0 for match in found or _BARE.finditer(text)}
-    if len(scores) != 1:
-        raise TeamError(f"the judge gave no clear verdict, and may need a stronger model: {excerpt(ruling)}")
-    return scores.pop()
+        ruling = await consult(_INSTRUCTIONS.format(standard=standard), text, model=self._model)
+        verdict = read_verdict(ruling, reply)
+        if verdict is None:
+            raise TeamError(f"the judge gave no clear verdict, and may need a stronger model: {excerpt(ruling)}")
+        return float(verdict)
 
 
 judge = Judge()
