@@ -2,9 +2,11 @@
 
 import operator
 import re
+from functools import partial
 
-from ._reply import printed_first, statements, visible
+from ._reply import printed_first
 from ._scorer import comparing
+from ._statements import find_answers
 
 _MARKUP = re.compile(r"[*_`$\"“”「」]")
 _END = r"(?![A-Za-z\d+#]|['/-][A-Za-z]|\.[A-Za-z]\.)"
@@ -19,9 +21,16 @@ _OPENING = re.compile(
     r"|therefore|thus|most likely|选项|选)*+"
     rf"(?P<letter>{_LETTER}|[a-j](?=[)\]}}>】'。,]|\.(?![a-z])|\s*$))"
 )
+_JOINER = r"(?:and/or|or|and|或者?|还是|和|与|、|/|&|\+)(?: (?:maybe|perhaps|possibly|else|also))?"
 _ANOTHER = re.compile(
-    rf"[)\]]? ?(?:(?:,? ?(?:or|and|或者?|还是|和|与|、|/|&) ?)\(?{_LETTER}|[,，] ?\(?[A-J](?=[),，.。]|$| and| or))"
+    rf"[)\]']? ?(?:[,(]? ?{_JOINER} ?(?:(?i:option|choice) )?['(\[]?{_LETTER}"
+    r"|[,，;] ?['(\[]?[A-J](?=[)\]',，.。]|$| and| or)"
+    r"|[^.,;()\n]{1,60}? (?:or|and) (?:\([A-J]\)|[A-J]\)))"
     r"(?!\)? (?:is|are) (?:not|wrong|incorrect))"
+)
+"""A second pick, straight after the first or after the first's text."""
+_NO_SINGLE_PICK = re.compile(
+    r"\W*+(?:none of|neither\b|can(?:not|'t) be determined|无法确定|(?-i:[A-J]{2,10}+)\W*+$)", re.I
 )
 _PICKED = re.compile(
     r"(?:(?i:\b(?:choose|pick|select|go with|going with|it's|it is|it must be"
@@ -32,7 +41,7 @@ _PICKED = re.compile(
 )
 _LABEL = re.compile(
     rf"(?:(?i:\b(?:option|choice)) \(?|选项 ?|(?<![A-Za-z\d])[(\[【](?=[A-J][)\]】])|^(?=[A-J](?:[.):、。]| -| *+$))"
-    rf"|(?:\b(?:is|be|so|therefore,|thus,) |[是为])(?=[A-J](?:[.。]|$)))(?P<letter>[A-J]){_END}",
+    rf"|(?:\b(?:is:?|are|called|be|so|therefore,|thus,) |[是为])(?=[A-J](?:[.。]|$)))(?P<letter>[A-J]){_END}",
     re.M,
 )
 _REJECTED_BEFORE = re.compile(r"(?:not|n't|never|rule out|eliminate|than|不是?|排除) ?$", re.I)
@@ -44,12 +53,14 @@ _REJECTED_AFTER = re.compile(
 @printed_first
 def read_choice(reply: str) -> str | None:
     """The capital letter, A to J, that `reply` picks. None if it picks none or several."""
-    text = _MARKUP.sub("", visible(reply))
-    for statement, firm in statements(text):
-        if opening := _OPENING.match(statement):
-            return None if _ANOTHER.match(statement, opening.end()) else opening["letter"].upper()
-        if firm and (letter := _unstated(statement)):
+    statements, text = find_answers(reply, partial(_MARKUP.sub, ""))
+    for statement in statements:
+        if opening := _OPENING.match(statement.text):
+            return None if _ANOTHER.match(statement.text, opening.end()) else opening["letter"].upper()
+        if statement.firm and (letter := _unstated(statement.text)):
             return letter
+        if _NO_SINGLE_PICK.match(statement.text):
+            return None
     bare = _OPENING.match(text)
     if bare and (not text[bare.end() :].strip(" .。)]}>】'!") or re.fullmatch(r"[a-j]\) .*", text)):
         return bare["letter"].upper()

@@ -30,6 +30,7 @@ def _chinese_fraction(match: re.Match[str]) -> str:
 
 _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\{,\}|(?<=\d)_(?=\d{3}(?!\d))", ","),
+    (r"(?<=\d)_(?:\d{1,2}\b|\{\d{1,2}\})", ""),  # a base is ignored, as a unit is
     (r"\b(?:USD|EUR|GBP|RMB|CNY|INR|Rs\.?)(?=\d)", ""),
     (r"\b(?:US|HK|NZ|NT|AU|CA|[ACRS])\$ ?(?=\d)|[₩₽₺₫₱₪฿₴₦]", "$"),
     (r"([$€£¥₹]\d[\d.,]{0,20}+)([kKMB]|bn)\b", lambda match: f"{match[1]} {_SUFFIXES[match[2]]}"),

@@ -6,28 +6,46 @@ from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
+from ._formulas import is_partial, offers_another
+from ._json import is_object
 from ._notation import standard
 from ._numerals import NUMBER, spelled, written
-from ._reply import PASSAGE, printed_first, statements, visible
+from ._reply import printed_first
 from ._scorer import comparing
+from ._statements import PASSAGE, Statement, find_answers
 
-_NOISE = re.compile(r"<<[^<>\n]{0,200}+>>|^[#* ]{0,8}+(?:step \d++|\d{1,2}[.)](?= \S))", re.I | re.M)
+_ERROR_VALUE = r"#[¡¿]?[^\W\d]{1,20}+/0!?|\bErr: ?\d{3}\b|-?\b1\.#[A-Z]{1,4}+\d*+"
+"""Errors of spreadsheets and C libraries that hold a digit: #DIV/0! in any language, Err:502, 1.#INF."""
+_NOISE = re.compile(
+    rf"<<[^<>\n]{{0,200}}+>>|^[#* ]{{0,8}}+(?:step \d++|\d{{1,2}}[.)](?= \S))|{_ERROR_VALUE}", re.I | re.M
+)
+_PLACEHOLDER = re.compile(
+    r"\s*+(?:#[^#\s]|\W?(?:n/?a|nan|null|none|tb[acd]|todo|see|unknown|missing|err|error)\b)", re.I
+)
+_SENTENCE = re.compile(r"(?:\S++ ){2}.*[.!]|.*。", re.S)
+_VALUE_FOLLOWS = re.compile(r"(?:\b(?:is|are)|[=≈:是为共]|[$€£¥₹]|\b(?:[A-Z]{3}|Rs\.?))[ *]*$")
+_FACTORIAL = re.compile(r"\d{1,20}+!")
 _SIGN_OFF = re.compile(r"\b(?:let me know|feel free to|would you like me to)\b.{0,200}+\Z", re.I)
-_DECLINED = re.compile(r"(?:it )?(?:can(?:not|'t) be|unknown|undefined|none|not enough|no solution|无法)", re.I)
+_DECLINED = re.compile(
+    r"(?:it )?(?:can(?:not|'t) be|unknown|undefined|none|not enough|no solution|infinit|-?\\infty|-?∞|无法)", re.I
+)
 _DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
 _LEAD = re.compile(r"""^(?:[\s*_`"'$€£¥₹~≈:(\[{+]|\\boxed|\\approx|about|approximately|exactly|roughly|约)++""", re.I)
-_SENTENCE_END = re.compile(r"[.!?](?=\s)|[。\n]")
-_ASIDE = re.compile(r"\([^()]*\)")
+_SENTENCE_END = re.compile(r"[.?](?=\s)|!(?=\s)(?! [-+*/×=\\])|[。\n]")
+_ASIDE = re.compile(r"(?<![a-z\d\\√^/*_)])(?<![-+*/×] )\((?!or | ?[\\√])[^()]*\)(?![(^\d]| ?[+/×^]| ?[-*] ?[\d(\\])")
+"""Brackets that are no part of a formula."""
 _REASON = re.compile(r"\b(?:because|(?<!and )since|given that|which(?! rounds| means| leaves|.*=))\b|因为", re.I)
-_EQUALS = re.compile(r"=|≈|\\approx")
+_EQUALS = re.compile(r"(?<![<>!])=|≈|\\approx")
 _SUM = re.compile(r"[^,;，=≈]*?(?:[-+*×÷/^]|\bx\b|\\[a-z]+)[^,;，=≈]*[=≈]")
 _BOLD = re.compile(r"\*\*([^*]+)\*\*")
 _CIRCUMSTANCE = re.compile(
     r"\b(?:in|after|for|over|per|every|within|during|across|among|from|the|all|each|his|her|their|out of|on|at) \W?$",
     re.I,
 )
-_UNFINISHED_BEFORE = re.compile(r"(?:\\sqrt\{?|√\(?|\\[dtc]?frac\{|\}\{)$")
-_UNFINISHED_AFTER = re.compile(r"[\^²³⁰¹⁴-⁹](?!\{?\\circ)| ?(?:\\pi|π|\\sqrt|√)|\** or \W{0,3}\d|(?:[-:]| ?\+ ?)\d")
+_CONSEQUENCE = re.compile(r"\b(?:so|therefore|thus|leaving|leaves|meaning|means|round\w*)\b|所以|因此")
+_DENIED = re.compile(r"(?:\bnot|n't|\bn[o']t be|\brather than|\binstead of|不是)[ *$]{0,4}$", re.I)
+_EMPHASIS = re.compile(r"(?<![A-Za-z}])_|_(?![\w{])")
+_LOOK_BACK = 16
 
 
 class _Number(NamedTuple):
@@ -42,22 +60,73 @@ def read_number(reply: str) -> str | None:
 
 
 def _given(reply: str, *, may_lead: bool = True) -> _Number | None:
-    text = standard(_NOISE.sub("", visible(reply)))
-    for statement in statements(text):
-        sentence = _first_sentence(_without_lead(statement.text))
-        opening = NUMBER.match(sentence)
-        if opening and not _SUM.match(_REASON.split(_ASIDE.sub("", sentence))[0]):
-            return _read(opening)
-        if not opening and (words := spelled(sentence)) and not _DIGIT.search(_ASIDE.sub("", words[1])):
-            return _Number(words[0])
-        if _DECLINED.match(sentence):
+    statements, text = find_answers(reply, _prepared)
+    for statement in statements:
+        if _is_no_number(statement):
             return None
-        if statement.firm and _DIGIT.search(sentence):
-            return _conclusion(sentence)
+        sentence = _first_sentence(_without_lead(statement.text))
+        if _settles(statement, sentence):
+            return _stated(sentence)
+        if statement.enclosed:
+            return _ending(statement.text)
+        if statement.sequel is not None:
+            return _ending(_SIGN_OFF.sub("", statement.sequel))
     return (_headline(text) if may_lead else None) or _ending(_SIGN_OFF.sub("", text))
 
 
 _find = printed_first(_given, partial(_given, may_lead=False))  # a program prints its result last
+
+
+def _expected(answer: str) -> _Number | None:
+    """A task's answer is never guessed: it is stated, or is the only number, and not that of a note or an error."""
+    statements, text = find_answers(answer, _prepared)
+    if statements:
+        return _find(answer)
+    numbers = list(NUMBER.finditer(_ASIDE.sub("", text)))
+    if _PLACEHOLDER.match(answer) or len(numbers) > 1:
+        return None
+    before = numbers[0].string[: numbers[0].start()] if numbers else ""
+    is_value = not _without_lead(before) or _VALUE_FOLLOWS.search(before[-_LOOK_BACK:]) or _SENTENCE.fullmatch(text)
+    return _find(answer) if is_value else None
+
+
+def _prepared(text: str) -> str:
+    return standard(_NOISE.sub("", text))
+
+
+def _is_no_number(statement: Statement) -> bool:
+    """Whether it is an object that holds several numbers, or a factorial, which in prose is an exclamation."""
+    if is_object(statement.text):
+        return len(NUMBER.findall(statement.text[:PASSAGE])) > 1
+    return statement.enclosed and bool(_FACTORIAL.fullmatch(statement.text))
+
+
+def _settles(statement: Statement, sentence: str) -> bool:
+    """Whether a statement's first sentence decides the reading, be it a number or no answer."""
+    if _DECLINED.match(sentence) or _opening_words(sentence):
+        return True
+    return bool(_DIGIT.search(sentence)) if statement.firm else _opening_number(sentence) is not None
+
+
+def _stated(sentence: str) -> _Number | None:
+    if opening := _opening_number(sentence):
+        approximated = _EQUALS.search(sentence)
+        return _read(opening) or (_conclusion(sentence) if approximated else None)
+    if words := _opening_words(sentence):
+        return None if offers_another(words[1]) else _Number(words[0])
+    return None if _DECLINED.match(sentence) else _conclusion(sentence)
+
+
+def _opening_number(sentence: str) -> re.Match[str] | None:
+    """The number that opens a sentence, unless it opens a sum that is worked out there."""
+    opening = NUMBER.match(sentence)
+    return opening if opening and not _SUM.match(_REASON.split(_ASIDE.sub("", sentence))[0]) else None
+
+
+def _opening_words(sentence: str) -> tuple[Fraction, str] | None:
+    """The number in words that opens a sentence with no digits, and the text after it."""
+    words = spelled(sentence)
+    return words if words and not _DIGIT.search(_ASIDE.sub("", words[1])) else None
 
 
 def _headline(text: str) -> _Number | None:
@@ -70,8 +139,8 @@ def _headline(text: str) -> _Number | None:
         return _read(match)
     bold = [part for part in _BOLD.findall(text) if _DIGIT.search(part)]
     if len(bold) == 1 and f"**{bold[0]}**" in line and text.startswith(line + "\n\n") and "=" not in line:
-        opening = NUMBER.match(_without_lead(bold[0]))
-        return _read(opening) if opening else None
+        opening = NUMBER.search(line, line.index(f"**{bold[0]}**"))
+        return _read(opening) if opening and NUMBER.match(_without_lead(bold[0])) else None
     return None
 
 
@@ -100,7 +169,7 @@ def _without_lead(text: str) -> str:
 
 
 def _first_sentence(text: str) -> str:
-    return _SENTENCE_END.split(text, maxsplit=1)[0]
+    return _SENTENCE_END.split(text[:PASSAGE], maxsplit=1)[0]
 
 
 def _conclusion(sentence: str) -> _Number | None:
@@ -108,26 +177,28 @@ def _conclusion(sentence: str) -> _Number | None:
     for main in (_ASIDE.sub("", sentence), _REASON.split(sentence)[0]):
         if _DIGIT.search(main) and len(main) < len(sentence):
             return _conclusion(main)
-    sentence = next((bold for bold in reversed(_BOLD.findall(sentence)) if _DIGIT.search(bold)), sentence)
-    *sums, result = _EQUALS.split(sentence)
-    matches = list(NUMBER.finditer(result.replace("_", " ")))
+    sentence = _EMPHASIS.sub(" ", sentence)
+    bold = [part for part in _BOLD.finditer(sentence) if _DIGIT.search(part[1])]
+    start, end = bold[-1].span(1) if bold else (0, len(sentence))
+    signs = list(_EQUALS.finditer(sentence, start, end))
+    if signs:
+        start = signs[-1].end()
+    matches = [match for match in NUMBER.finditer(sentence, start, end) if not _follows(_DENIED, match)]
     if not matches:
         return None
-    main_ones = [match for match in matches if not _CIRCUMSTANCE.search(result[: match.start()][-12:])]
-    if sums and not re.search(r"\b(?:so|therefore|thus|leaving|leaves|meaning|means|round\w*)\b|所以|因此", result):
+    if signs and not _CONSEQUENCE.search(sentence, start, end):
         return _read(matches[0])
-    if len(matches) > 1 and re.search(r"\d(?:\** or \W{0,3}|-| ?\+ ?)$", result[: matches[-1].start()]):
-        return _read(main_ones[-1]) if main_ones and main_ones[-1] is not matches[-1] else None
+    main_ones = [match for match in matches if not _follows(_CIRCUMSTANCE, match)]
     return _read((main_ones or matches)[-1])
 
 
+def _follows(pattern: re.Pattern[str], match: re.Match[str]) -> bool:
+    return bool(pattern.search(match.string, max(0, match.start() - _LOOK_BACK), match.start()))
+
+
 def _read(match: re.Match[str]) -> _Number | None:
-    """None for a number that is only part of the answer: of a root, a power, a range or a hedge."""
-    if _UNFINISHED_BEFORE.search(match.string, 0, match.start()) or _UNFINISHED_AFTER.match(match.string, match.end()):
-        return None
-    if len(match[0]) <= 2 and re.fullmatch(r"\d:", match.string[: match.start()][-2:]):  # of a time or a ratio
-        return None
-    value = written(match)
+    """None for a number that is only part of the answer."""
+    value = None if is_partial(match) else written(match)
     return None if value is None else _Number(value, bool(match["percent"]))
 
 
@@ -155,4 +226,4 @@ def _rounds_to(fraction: Fraction, decimal: Fraction) -> bool:
     return recurs and decimal.denominator > 1 and round(fraction, places) == decimal
 
 
-number = comparing("number", _find, _same, needs="a number", reader="number")
+number = comparing("number", _find, _same, needs="a number", reader="number", read_expected=_expected)

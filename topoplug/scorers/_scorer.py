@@ -39,12 +39,21 @@ class Scorer:
 
 
 def comparing(
-    name: str, read: Callable[[str], T | None], compare: Callable[[T, T], float], *, needs: str, reader: str | None
+    name: str,
+    read: Callable[[str], T | None],
+    compare: Callable[[T, T], float],
+    *,
+    needs: str,
+    reader: str | None,
+    read_expected: Callable[[str], T | None] | None = None,
 ) -> Scorer:
-    """A scorer that reads the reply and the task's answer alike, then calls `compare(given, expected)`."""
+    """A scorer that reads the reply and the task's answer, then calls `compare(given, expected)`.
+
+    Both are read alike, unless `read_expected` holds the task's answer to a stricter standard.
+    """
 
     def expected(task: "Task") -> T:
-        value = read(task.answer or "")
+        value = (read_expected or read)(task.answer or "")
         if value is None:
             found = f"the answer {excerpt(task.answer)}" if task.answer else "no answer"
             raise InputError(f"The task {excerpt(task.question)} has {found}, but the {name} scorer needs {needs}.")

@@ -1,12 +1,13 @@
 """Compare replies as text."""
 
-import operator
 import re
 import unicodedata
 from collections import Counter
 
-from ._reply import printed_first, statements, visible
+from ._json import answer_field
+from ._reply import printed_first, visible
 from ._scorer import comparing
+from ._statements import find_answers
 
 _OUTER = " .,;:!?*_`\"'“”‘«»„。，、「」『』《》¿¡…"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -15,14 +16,37 @@ _TOKEN = re.compile(
     rf"[{_UNSPACED}]|(?:(?<!\w)-(?=\d))?"
     rf"(?:[^\W_{_UNSPACED}]|[{_MARKED}]|(?<=\d)\.(?=\d))++[+#]*+"
 )
+_QUOTED = re.compile(r"""(["'`])(.*)\1""")
+_EMPTY_TEXT = '""'
+
+
+def read_exact(reply: str) -> str | None:
+    """The answer that `reply` states, or else all of it, without case, extra spaces or outer punctuation."""
+    return _stated(reply) or None
 
 
 @printed_first
-def read_exact(reply: str) -> str | None:
-    """The answer that `reply` states, or else all of it, without case, extra spaces or outer punctuation."""
+def _stated(reply: str) -> str | None:
+    """Empty for an answer field that is blank."""
+    for statement in find_answers(reply).statements:
+        if statement.enclosed or _normalise(statement.text):
+            return _canonical(statement.text)
     text = visible(reply)
-    stated = (statement.text for statement in statements(text) if _normalise(statement.text))
-    return _normalise(next(stated, text)) or " ".join(text.split()) or None
+    field = answer_field(text)
+    return None if field and field.value is None else _canonical(text) or None
+
+
+def _canonical(text: str) -> str:
+    """An answer that is all punctuation keeps it, apart from the quotes around it."""
+    if normalised := _normalise(text):
+        return normalised
+    marks = " ".join(text.split())
+    quoted = _QUOTED.fullmatch(marks)
+    return (quoted[2].strip() or _EMPTY_TEXT) if quoted else marks
+
+
+def _same(given: str, expected: str) -> bool:
+    return (given or _EMPTY_TEXT) == expected
 
 
 def _normalise(text: str) -> str:
@@ -45,5 +69,5 @@ def _overlap(given: Counter[str], expected: Counter[str]) -> float:
     return 2 * (given & expected).total() / (given.total() + expected.total())
 
 
-exact = comparing("exact", read_exact, operator.eq, needs="some text", reader="exact")
+exact = comparing("exact", _stated, _same, needs="some text", reader="exact", read_expected=read_exact)
 f1 = comparing("f1", _tokens, _overlap, needs="some words", reader=None)
