@@ -19,7 +19,7 @@ def speaker(messages):
 
 
 def heard(messages):
-    return re.findall(r'<reply by="([^"]*)"', messages[-1].text)
+    return re.findall(r"^Reply from (.*?)(?: \(.*\))?:$", messages[-1].text, re.MULTILINE)
 
 
 def saying(**replies):

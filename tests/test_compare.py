@@ -130,7 +130,7 @@ def test_a_method_that_cannot_be_afforded_is_left_out_with_the_reason():
 
 def test_failing_on_the_hard_questions_lifts_no_team_and_stops_no_comparison(tmp_path):
     def cramped(messages):
-        heard, entry = messages[-1].text.count("<reply"), int(re.search(r"entry (\d+)", messages[-1].text)[1])
+        heard, entry = messages[-1].text.count("Reply from"), int(re.search(r"entry (\d+)", messages[-1].text)[1])
         if heard and entry % 5 < 2:
             raise ContextOverflowError("Too long.")
         return f"The answer is {7 * entry + 3 if entry % 10 != 0 else 0}."

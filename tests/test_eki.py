@@ -104,7 +104,7 @@ def test_the_gradient_baselines_pass_over_tasks_that_never_score(name):
 @pytest.mark.parametrize("provider", ["gives", "omits", "refuses"])
 def test_multiple_choice_is_scored_by_log_probability_where_the_provider_gives_it(server, provider):
     def logprobs(body):
-        chance = 1 / (2 + len(re.findall("<reply", body["messages"][-1]["content"])))
+        chance = 1 / (2 + len(re.findall("Reply from", body["messages"][-1]["content"])))
         top = [{"token": " B", "logprob": math.log(1 - chance)}, {"token": "A", "logprob": math.log(chance)}]
         return {"content": [token | {"top_logprobs": top} for token in top]}
 

@@ -206,7 +206,7 @@ def test_prompts_begin_with_what_is_most_widely_shared(server):
         graph.invoke({"messages": [("user", question)]})
     alone, _, briefed, another, *_ = ("|".join(m["content"] for m in sent["messages"]) for sent in server.requests)
     assert (alone, another) == ("You are the baker.|Why?", "You are the baker.|How?")
-    assert briefed.startswith(f"{alone}\n\n<reply")
+    assert briefed.startswith(f"{alone}\n\nReply from")
 
 
 def test_a_reply_that_the_context_ends_is_kept_and_paid_once(server):

@@ -64,8 +64,8 @@ def test_an_app_without_messages_maps_its_keys_and_shares_some_read_only():
     node = team(JUDGED, model, Agent(name="b", runnable=RunnableLambda(meddle)), **keys)
     given = {"question": "Where is it?", "orders": [7], "private": "hidden"}
     assert app(node, Ticket).invoke(given) == given | {"orders": [7], "answer": "judge speaks here"}
-    assert model.calls[0][-1].text == 'Where is it?\n\n<state key="orders">\n[7]\n</state>'
-    assert "\nmessages orders\n" in model.calls[1][-1].text
+    assert model.calls[0][-1].text.startswith("Where is it?\n\nValue of orders:\n    [7]\n\n")
+    assert "\n    messages orders\n" in model.calls[1][-1].text
 
 
 def test_wrong_keys_are_named():

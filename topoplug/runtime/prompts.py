@@ -1,9 +1,10 @@
-"""What an agent sees: its own prompt, the conversation, and its predecessors' replies.
+"""What an agent sees: its own prompt, the conversation, its predecessors' replies, and a request for its own.
 
-The parts come in order of how widely they are shared, so that a server's prefix cache hits.
+The parts come in order of how widely they are shared, so that a server's prefix cache hits. Small models copy any
+visible markup, be it tags, fences or `>`, so quotations are only indented. docs/prompts.md has the measurements.
 """
 
-import html
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,13 +18,42 @@ JUDGE_PROMPT = "Weigh the replies, which may be wrong, and give the user the bes
 FORMAT_PROMPT = "Put the reply that follows the user's message into the required format, without changing it."
 BRIEFING_ID = "topoplug-briefing"
 
-_TAGS = re.compile(r"<(?=\s*/?\s*(?:reply|state)\b)", re.IGNORECASE)
+AGENT_REQUEST = "With this in mind, respond to my message as instructed."
+JUDGE_REQUEST = "Now give the final answer, without mentioning the replies."
+FORMAT_REQUEST = "Now put that reply into the required format."
+
+_REQUESTS: dict[str | None, str] = {JUDGE_PROMPT: JUDGE_REQUEST, FORMAT_PROMPT: FORMAT_REQUEST}
+_PUNCTUATION = re.compile(r'[():"]')
+_TEMPLATE_TOKEN = re.compile(r"<(?=\|\w+\|>)")
 
 
-def _quoted(tag: str, text: str, **attributes: str) -> str:
-    """Wrap `text` so that it can neither close its own tag nor pose as another's."""
-    written = "".join(f' {name}="{html.escape(value)}"' for name, value in attributes.items() if value)
-    return f"<{tag}{written}>\n{_TAGS.sub('&lt;', text)}\n</{tag}>"
+def _defused(text: str) -> str:
+    """`text` without tokens such as <|im_end|>, which a local server would read as the end of the turn."""
+    return _TEMPLATE_TOKEN.sub(r"<\\", text)
+
+
+def _label(text: str) -> str:
+    """`text` on one line, as a JSON string if it could be taken for a heading's punctuation."""
+    line = " ".join(text.splitlines())
+    return json.dumps(line, ensure_ascii=False) if _PUNCTUATION.search(line) else line
+
+
+def _quoted(heading: str, text: str) -> str:
+    """Every line of `text` is indented, whatever break precedes it, so that a line at the margin is always ours."""
+    indented = "".join(f"    {line}" for line in text.splitlines(keepends=True))
+    return _defused(f"{heading}:\n{indented}")
+
+
+def _reply_note(role: Role, text: str) -> str:
+    heading = f"Reply from {_label(role.name)}"
+    if role.description:
+        heading += f" ({_label(role.description)})"
+    return _quoted(heading, text)
+
+
+def _state_note(key: str, value: Any) -> str:
+    text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
+    return _quoted(f"Value of {_label(key)}", text)
 
 
 def _joined(first: str | list[Any], second: str | list[Any]) -> str | list[Any]:
@@ -46,13 +76,11 @@ def briefing(
         while messages and isinstance(messages[0], SystemMessage):
             system = _joined(system, messages.pop(0).content)
         messages.insert(0, SystemMessage(system))
-    notes = [
-        _quoted("state", value if isinstance(value, str) else to_json(value, fallback=str).decode(), key=key)
-        for key, value in state.items()
-    ]
-    notes += [_quoted("reply", text, by=role.name, role=role.description) for role, text in heard]
+    notes = [_state_note(key, value) for key, value in state.items()]
+    notes += [_reply_note(role, text) for role, text in heard]
     if notes:
-        content: str | list[Any] = "\n".join(notes)
+        request = _REQUESTS.get(prompt, AGENT_REQUEST)
+        content: str | list[Any] = "\n\n".join([*notes, request])
         if isinstance(messages[-1], HumanMessage):
             content = _joined(messages.pop().content, content)
         messages.append(HumanMessage(content, id=BRIEFING_ID))
