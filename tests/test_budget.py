@@ -18,6 +18,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.rate_limiters import InMemoryRateLimiter
 from langchain_core.runnables import ConfigurableField, RunnableLambda
+from langgraph.graph import START, MessagesState, StateGraph
 
 import topoplug
 from helpers import QUESTION, measure_one, number_in, saying, solver
@@ -111,7 +112,9 @@ def lookup(order: str) -> str:
 def looking_up(times):
     def script(messages):
         if len(messages) // 2 < times(number_in(messages)):
-            return AIMessage("", tool_calls=[{"name": "lookup", "args": {"order": "x"}, "id": f"c{len(messages)}"}])
+            return AIMessage(
+                "", tool_calls=[{"name": "lookup", "args": {"order": str(len(messages))}, "id": f"c{len(messages)}"}]
+            )
         return "42"
 
     return ScriptedModel(script=script)
@@ -127,7 +130,7 @@ both = pytest.mark.parametrize("how", ["sync", "async"])
 
 
 @both
-async def test_an_agent_that_loops_is_stopped_at_the_cap(how):
+async def test_an_agent_that_never_ends_is_stopped_at_the_cap(how):
     model = looking_up(lambda n: 10**6 if n == 3 else 0)
     found = await measured(how, 6, runnable=create_agent(model, [lookup]), budget=Budget(tokens=30_000))
     assert 20_000 < model.tokens == found.spent.tokens <= 30_600
@@ -186,8 +189,15 @@ def gathering(model):
     return RunnableLambda(lambda _: asyncio.run(ask(_)), ask)
 
 
+def in_branches(model):
+    graph = StateGraph(MessagesState)
+    for number in range(20):
+        graph.add_node(str(number), lambda _: model.invoke("Go on") and None).add_edge(START, str(number))
+    return graph.compile() | (lambda _: "42")
+
+
 @both
-@pytest.mark.parametrize("shape", [persistent, in_a_pool, while_streaming, blocking_the_loop, gathering])
+@pytest.mark.parametrize("shape", [in_branches, persistent, in_a_pool, while_streaming, blocking_the_loop, gathering])
 async def test_a_call_is_admitted_wherever_it_is_made(how, shape):
     model = ScriptedModel(script=lambda _: "word " * 200)
     found = await measured(how, 30, runnable=shape(model), budget=Budget(tokens=15_000))

@@ -145,8 +145,17 @@ def test_an_agent_that_hits_its_recursion_limit_is_not_run_again():
 
 
 def test_an_agent_that_loops_until_its_deadline_has_failed():
-    found = measure_one(2, runnable=looping(0.02)[0], limits=Limits(timeout=2))
+    found = measure_one(2, runnable=looping(0.2)[0], limits=Limits(timeout=3))
     assert (found.accuracy, found.failed, found.voided) == (0.5, 1, 0)
+    assert "no reply within" in found.errors[0]
+
+
+@pytest.mark.parametrize("budget", [None, topoplug.Budget()])
+def test_an_agent_that_repeats_itself_has_failed_and_leaves_the_budget_to_the_others(budget):
+    agent, model = looping()
+    found = measure_one(2, runnable=agent, budget=budget)
+    assert (found.accuracy, found.failed, len(model.calls)) == (0.5, 1, 21)
+    assert "it loops" in found.errors[0]
 
 
 @pytest.mark.parametrize("method", ["auto", "agentprune", "agentdropout", "gdesigner", "argdesigner", "eki+agentprune"])

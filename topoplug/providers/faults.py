@@ -174,8 +174,9 @@ def _of_model(error: BaseException) -> Fault | None:
     if fault is not Fault.RATE_LIMIT and is_context_overflow(error):
         return Fault.OVERFLOW
     text = f"{error} {getattr(error, 'body', '')}"
-    if worded := next((meaning for meaning, words in _BY_WORDS.items() if words.search(text)), None):
-        return worded
+    for meaning, words in _BY_WORDS.items():
+        if fault is not Fault.OUTAGE and words.search(text):
+            return meaning
     if fault is None and (getattr(error, "is_retryable", False) or _is_broken_reply(error)):
         return Fault.OUTAGE
     return fault

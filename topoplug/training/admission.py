@@ -1,7 +1,8 @@
 """Takes each model call to the gate: a chat model's before it is called, and any other from inside LangChain."""
 
 import asyncio
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from contextvars import ContextVar
@@ -10,9 +11,10 @@ from threading import Lock
 from typing import Any
 from uuid import UUID
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 
+from ..errors import TeamError
 from ..models import Model
 from ..providers.faults import Fault
 from ..providers.replies import ran_out_of_room
@@ -24,6 +26,8 @@ from ..runtime.watch import Halt, ModelCall, Watch
 from ..usage import Usage, guess_tokens
 from .budget import Gate, Need, OutOfBudget, Ticket, WaitsFor
 from .recordings import Exchanges
+
+LOOP = 20  # times that one tool call gives one result within a turn
 
 _enclosing: ContextVar[tuple[UUID, ...]] = ContextVar("topoplug_enclosing_calls", default=())
 
@@ -44,6 +48,7 @@ class GateWatch(Watch):
 
     Attributes:
         refused: The budget refused a call, so whatever the user's code went on to return is not its real reply.
+        looped: The user's code was stopped because it kept making one tool call and getting one result.
         lost: What is charged for the calls that were still open when it closed.
     """
 
@@ -51,6 +56,7 @@ class GateWatch(Watch):
         """`on_shared_threads` says that its blocking calls may hold the event loop's few threads."""
         super().__init__(deadline)
         self.refused = False
+        self.looped = False
         self.lost = Usage()
         self.exchanges = Exchanges()
         self._gate = gate
@@ -119,6 +125,9 @@ class GateWatch(Watch):
             self._gate.settle(ticket, usage)
 
     def _ask(self, call: ModelCall, waits_for: WaitsFor) -> Ticket:
+        if _is_looping(call.messages):
+            self.looped = True
+            raise Halt
         texts = [text for message in call.messages for text in _texts_of(message)]
         prompt = guess_tokens(*texts, str(call.parameters.get("tools") or ""))
         stated = limit_in({**call.parameters, "max_tokens": call.metadata.get("ls_max_tokens")})
@@ -139,6 +148,20 @@ class GateWatch(Watch):
             ticket = self._tickets.pop(call, None)
         if ticket:
             self._gate.settle(ticket, usage)
+
+
+def _is_looping(messages: Sequence[BaseMessage]) -> bool:
+    """`create_agent` allows thousands of steps, each dearer than the last, so one loop would take the whole budget."""
+    requests: dict[str | None, str] = {}
+    repeats: Counter[tuple[str, str]] = Counter()
+    for message in messages:
+        if isinstance(message, HumanMessage):
+            repeats.clear()
+        elif isinstance(message, AIMessage):
+            requests = {call["id"]: f"{call['name']} {call['args']}" for call in message.tool_calls}
+        elif isinstance(message, ToolMessage):
+            repeats[requests.get(message.tool_call_id, ""), message.text] += 1
+    return max(repeats.values(), default=0) >= LOOP
 
 
 def _texts_of(message: BaseMessage) -> list[str]:
@@ -193,6 +216,8 @@ class BudgetedCall(Call):
         except Exception as error:
             if watch.refused:
                 raise OutOfBudget from error
+            if watch.looped:
+                raise TeamError(f"it loops: one tool call gave it the same result {LOOP} times") from None
             raise
         finally:
             self.wasted += watch.lost
