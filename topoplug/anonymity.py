@@ -13,6 +13,7 @@ import numpy as np
 from .learning.encoder import Vectors
 
 COMMON, COMMON_SHARE = 3, 0.01  # the questions that must hold a number for it to be a subject, as in "error 404"
+SHARED_PART = 0.5  # more keeps more follow-ups with their agents, and misses more changes of subject
 POOL = 5  # the fewest questions behind one stored vector
 
 _NUMBER = re.compile(r"\d{2,}")
@@ -41,6 +42,14 @@ class Scrambler:
         if number[0] in self._common:
             return number[0]
         return "".join(self._digits.choices("123456789", k=len(number[0])))
+
+
+def landmarks_of(questions: Vectors) -> Vectors:
+    """Vectors that a turn lies close to if it names one of these questions' topics.
+
+    A mean leans towards what all questions share, and so towards "yes, please". Some of that is taken out again.
+    """
+    return pooled(questions) - SHARED_PART * questions.mean(0)
 
 
 def pooled(vectors: Vectors) -> Vectors:

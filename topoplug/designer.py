@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from . import storage
 from .agent import Role, Traits
-from .anonymity import pooled
+from .anonymity import landmarks_of
 from .digests import digest
 from .errors import InputError, TopoplugError, brief
 from .learning.encoder import topical_turn
@@ -37,7 +37,7 @@ class Designer:
         roles: The agents that it knows.
         reader: The name of the reader that its votes and exits use.
         result: What its training spent and found.
-        landmarks: Mean embeddings of groups of training questions. They tell whether a turn names a topic.
+        landmarks: From the mean embeddings of groups of training questions. They tell whether a turn names a topic.
         seen: Hashes of the training questions, by which `evaluate` keeps them out of a test.
         traits: Those of each agent in training, by name.
         raw_landmarks: Its landmarks are single questions' embeddings, as format 1 had them. `save` pools them.
@@ -147,7 +147,7 @@ class Designer:
         )
         own = {name: array for key, name in _OWN_ARRAYS.items() if (array := getattr(self, key)) is not None}
         if self.raw_landmarks and self.landmarks is not None:
-            own[_OWN_ARRAYS["landmarks"]] = pooled(self.landmarks)
+            own[_OWN_ARRAYS["landmarks"]] = landmarks_of(self.landmarks)
         return storage.packed(file, {**stored.arrays, **own})
 
     @property

@@ -68,6 +68,5 @@ def topical_turn(conversation: Sequence[BaseMessage], encoder: str | None, landm
     turns = [str(turn.text) for turn in conversation if turn.type == "human"][-TURNS_CONSIDERED:]
     if len(turns) < 2 or encoder is None or landmarks is None or not len(landmarks):
         return turns[-1] if turns else " ".join(turn.text for turn in conversation[-1:])
-    directions = landmarks / np.linalg.norm(landmarks, axis=1, keepdims=True)
-    closeness = np.array([(directions @ embed_one(turn, encoder)).max() for turn in turns]).clip(0)
+    closeness = np.array([(landmarks @ embed_one(turn, encoder)).max() for turn in turns]).clip(0)
     return turns[np.flatnonzero(closeness >= TOPICAL_SHARE * closeness.max())[-1]]

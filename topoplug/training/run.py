@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..agent import Role
-from ..anonymity import Scrambler, pooled
+from ..anonymity import Scrambler, landmarks_of
 from ..errors import BudgetError, InputError, NothingVerified
 from ..learning.encoder import Vectors, embed, topical_turn
 from ..learning.options import DEFAULT_ENCODER
@@ -25,7 +25,8 @@ from .folder import read_history
 from .ledger import Trial
 
 CRUMBS = 0.05  # of the budget
-LANDMARKS = 96
+TASKS_FOR_LANDMARKS = 400
+TASKS_FOR_CENTRE = 96
 TASKS_WITHOUT_SIGNAL = 50
 
 
@@ -151,14 +152,14 @@ class Run:
         self._report(doing)
 
     def landmarks(self, encoder: str) -> Vectors:
-        """Mean embeddings of groups of the tasks' opening turns. They may be stored, since none is one question's."""
+        """The topics of the tasks' opening turns. They may be stored, since none is one question's embedding."""
         if encoder not in self._landmarks:
-            self._landmarks[encoder] = pooled(self._openings(encoder))
+            self._landmarks[encoder] = landmarks_of(self._openings(encoder, TASKS_FOR_LANDMARKS))
         return self._landmarks[encoder]
 
     def centre(self, encoder: str) -> Vectors:
         """The mean embedding of the tasks' opening turns."""
-        return self._openings(encoder).mean(0)
+        return self._openings(encoder, TASKS_FOR_CENTRE).mean(0)
 
     def question(self, task: Task, encoder: str | None = DEFAULT_ENCODER) -> str:
         """What a policy with this encoder is asked when it serves the task: in a conversation, the topical turn."""
@@ -178,8 +179,8 @@ class Run:
         """The answer in a reply, as votes and exits see it. None if there is none, or no reader."""
         return self._engine.reader(reply) if self._engine.reader else None
 
-    def _openings(self, encoder: str) -> Vectors:
-        tasks = list(self._by_key.values())[:LANDMARKS]
+    def _openings(self, encoder: str, most: int) -> Vectors:
+        tasks = list(self._by_key.values())[:most]
         openings = [next(str(turn.text) for turn in task.messages if turn.type == "human") for task in tasks]
         return self._embedded(openings, encoder)
 
