@@ -212,9 +212,10 @@ class Call:
         """None if there is to be no further try."""
         limits = self.caller.limits
         backoff = limits.backoff * 2**self._tries * random.SystemRandom().uniform(0.5, 1)
-        if fault is Fault.RATE_LIMIT:
+        asked = min(retry_after(error), LONGEST_RETRY_AFTER)
+        if fault is Fault.RATE_LIMIT and not asked:
             backoff *= RATE_LIMIT_BACKOFF
-        wait = max(backoff, min(retry_after(error), LONGEST_RETRY_AFTER))
+        wait = max(backoff, asked)
         self._tries += tries_made(error)
         self._timeouts += isinstance(error, DeadlinePassed)
         self._waited += 0 if fault is Fault.RATE_LIMIT else wait
