@@ -19,6 +19,7 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.rate_limiters import InMemoryRateLimiter
 from langchain_core.runnables import ConfigurableField, RunnableLambda
 from langgraph.graph import START, MessagesState, StateGraph
+from pydantic import BaseModel
 
 import topoplug
 from helpers import QUESTION, measure_one, number_in, saying, solver
@@ -131,10 +132,30 @@ both = pytest.mark.parametrize("how", ["sync", "async"])
 
 @both
 async def test_an_agent_that_never_ends_is_stopped_at_the_cap(how):
-    model = looking_up(lambda n: 10**6 if n == 3 else 0)
-    found = await measured(how, 6, runnable=create_agent(model, [lookup]), budget=Budget(tokens=30_000))
-    assert 20_000 < model.tokens == found.spent.tokens <= 30_600
-    assert (found.accuracy, found.failed, found.outcomes[3]) == (1, 0, None)
+    model = looking_up(lambda n: 10**6)
+    with pytest.raises(topoplug.BudgetError):
+        await measured(how, 6, runnable=create_agent(model, [lookup]), budget=Budget(tokens=30_000))
+    assert 20_000 < model.tokens <= 30_600
+
+
+@pytest.mark.parametrize(("hard", "count"), [({3}, 6), (set(range(0, 20, 5)) | set(range(1, 20, 5)), 20)])
+def test_an_agent_that_never_ends_on_the_hard_questions_has_failed_on_them(hard, count):
+    model = looking_up(lambda n: 10**6 if n in hard else 0)
+    found = measure_one(count, runnable=create_agent(model, [lookup]), budget=Budget(tokens=60_000))
+    assert model.tokens == found.spent.tokens <= 61_200
+    assert (set(found.errors), found.unaffordable, found.accuracy) == (hard, 0, (count - len(hard)) / count)
+
+
+@pytest.mark.parametrize("reply", [Says(tokens=9000), Says('{"answer": "none"}', tokens=3000)], ids=["cut", "invalid"])
+def test_a_structured_reply_that_is_billed_and_then_raises_is_on_the_budget(reply):
+    class Answer(BaseModel):
+        answer: int
+
+    with Provider("openai") as provider:
+        provider.script = lambda body: Says('{"answer": 42}') if len(provider.requests) == 1 else reply
+        chain = provider.model(max_tokens=4000).with_structured_output(Answer) | (lambda found: str(found.answer))
+        found = measure_one(30, runnable=(lambda state: state["messages"]) | chain, budget=Budget(tokens=20_000))
+    assert 10_000 < found.spent.tokens == sum(provider.bills) <= 20_400
 
 
 @both

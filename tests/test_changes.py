@@ -3,15 +3,17 @@
 import random
 import warnings
 from datetime import datetime
+from types import ModuleType
 from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
 from langchain.chat_models import init_chat_model
 from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.prompts import ChatPromptTemplate
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_ollama import ChatOllama
 
 import topoplug
@@ -63,6 +65,28 @@ def test_training_is_not_resumed_with_an_edited_runnable(edit, tmp_path):
     assert trained(desk(model, **edit), tmp_path, recheck=False) == first
     assert not model.calls
     assert get_llm_cache() is None
+
+
+def test_an_edit_is_noticed_among_calls_that_are_made_at_once(tmp_path):
+    def agent(prompt):
+        prompts = [[("system", f"{prompt} {number}"), ("user", "42")] for number in range(6)]
+        return RunnableLambda(lambda _: desk_model().batch(prompts)[0])
+
+    assert trained(agent("One"), tmp_path) == trained(agent("One"), tmp_path)
+    with pytest.raises(InputError, match="has changed"):
+        trained(agent("Two"), tmp_path)
+
+
+def test_todays_date_in_a_prompt_is_no_edit_and_another_in_the_reply_is(tmp_path):
+    def agent(today, due="2027-03-01"):
+        model = FakeListChatModel(responses=["The answer is 42"])  # which reports no usage
+        return RunnableLambda(lambda _: f"Due {due}. " + model.invoke([("system", today), ("user", "Hi")]).text)
+
+    first = trained(agent("It is Friday, January 1, 2027 (01/01/2027), 9:11 PM."), tmp_path)
+    later = "It is Monday, February 15, 2027 (15/02/2027), 10:40 AM."
+    assert trained(agent(later), tmp_path) == first
+    with pytest.raises(InputError, match="has changed"):
+        trained(agent(later, due="2027-03-03"), tmp_path)
 
 
 async def test_an_async_only_runnable_is_checked_too(tmp_path):
@@ -237,6 +261,45 @@ def test_serving_says_which_agents_are_not_those_of_training(edits, said, tmp_pa
         topoplug.create_team(members(), designer=designer, model=toy_model().with_retry())
     with pytest.warns(UserWarning, match=rf"changed since training \({said}\)"):
         topoplug.create_team(members(**edits), designer=designer, model=toy_model())
+
+
+class Node:
+    def __init__(self, prompt):
+        self.prompt = prompt
+        self.asked = []
+
+    def __call__(self, state):
+        self.asked.append(state)
+        return self.prompt
+
+
+def in_a_module(prompt):
+    prompts = ModuleType("prompts")
+    prompts.SYSTEM = prompt
+    return lambda _: prompts.SYSTEM
+
+
+def in_a_list(prompt):
+    opening = [{"role": "system", "content": prompt}]
+    return lambda _: opening[0]["content"]
+
+
+def in_a_template(prompt):
+    return ChatPromptTemplate([("system", "{rules}")]).partial(rules=prompt) | (lambda filled: filled.to_string())
+
+
+@pytest.mark.parametrize("holder", [Node, in_a_module, in_a_list, in_a_template])
+def test_a_prompt_is_found_wherever_it_is_usually_kept(holder):
+    def team(prompt):
+        return [solver(RunnablePassthrough() | holder(prompt))]
+
+    same = team("请简短回答")
+    designer = train_toy("single", team=same)
+    same[0].runnable.invoke({})
+    with warnings.catch_warnings(action="error"):
+        topoplug.create_team(same, designer=designer, model=toy_model())
+    with pytest.warns(UserWarning, match="the prompt of 'a'"):
+        topoplug.create_team(team("请详细回答"), designer=designer, model=toy_model())
 
 
 def test_serving_says_so_when_the_teams_model_is_another():

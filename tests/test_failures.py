@@ -42,7 +42,9 @@ def test_a_lasting_failure_scores_nothing_and_is_tried_once(error):
     assert type(error).__name__ in found.outcomes[0].error == found.errors[0]
 
 
-@pytest.mark.parametrize("error", [ModelAPIError("down"), TimeoutError(), http_error(503)], ids=repr)
+@pytest.mark.parametrize(
+    "error", [ModelAPIError("down"), TimeoutError(), ConnectionResetError(), http_error(503)], ids=repr
+)
 def test_an_outage_is_retried_and_then_left_out(error):
     script = failing(error, lambda n: n == 3)
     found = measure_one(6, runnable=RunnableLambda(lambda state: script(state["messages"])))

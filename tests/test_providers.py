@@ -128,7 +128,7 @@ def test_a_filtered_reply_is_a_failure_whatever_it_says(provider):
 def test_a_refusal_inside_a_runnable_is_a_failure_too(provider, kind):
     provider.on("Question 2:", Says("42", ending="filter"))
     model = provider.model()
-    runnable = create_agent(model, []) if kind == "agent" else model | StrOutputParser()
+    runnable = create_agent(model, []) if kind == "agent" else model | StrOutputParser() | "Answer: {}".format
     assert measure_one(4, runnable=runnable).failed == 1
 
 

@@ -58,7 +58,7 @@ def details_of(reply: BaseMessage) -> dict[str, int]:
 def usage_of(prompt: Iterable[BaseMessage], reply: BaseMessage) -> Usage:
     """One call's cost by the provider's figures, or by the length of its text where there are none."""
     figures = getattr(reply, "usage_metadata", None)
-    if figures and figures["total_tokens"]:
+    if figures and figures.get("total_tokens"):
         output = max(figures["output_tokens"], figures["total_tokens"] - figures["input_tokens"])
         return Usage(figures["input_tokens"], output, calls=1)
     return Usage(guess_tokens(*(message.text for message in prompt)), guess_tokens(reply.text), calls=1, guessed=1)

@@ -162,7 +162,7 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def _of_anything(error: BaseException) -> Fault | None:
     if fault := _by_class(error):
-        return fault
+        return Fault.OUTAGE if fault is Fault.UNREACHABLE else fault  # one dead link is no dead provider
     fault = _by_status(_status(error))
     return fault if fault and fault.is_transient else None
 

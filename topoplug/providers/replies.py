@@ -1,9 +1,12 @@
 """What a reply with the status 200 may still turn out to be: broken, refused, cut short, or a request for a tool."""
 
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.exceptions import ModelAPIError, ModelRefusalError
 from langchain_core.messages import AIMessage
+
+from ..usage import Usage
 
 _FINISH_KEYS = ("normalized_finish_reason", "finish_reason", "done_reason")
 _BROKEN = ("error", "abort", "failed")
@@ -42,6 +45,15 @@ def without_tool_requests(message: AIMessage) -> AIMessage:
     # With its id, OpenAI's Responses API would go on from its own copy of the reply.
     metadata = {key: value for key, value in message.response_metadata.items() if key != "id"}
     return AIMessage(str(message.text), id=message.id, response_metadata=metadata)
+
+
+def billed_for(error: BaseException) -> Usage:
+    """The cost of a reply that OpenAI's client received and then raised on: cut or invalid structured output."""
+    with suppress(Exception):
+        completion = getattr(error, "completion", None)
+        usage = completion.usage.model_dump() if completion else vars(error)["response"].json()["usage"]
+        return Usage(usage["prompt_tokens"], usage["completion_tokens"], calls=1)
+    return Usage()
 
 
 def token_logprobs(message: AIMessage) -> list[dict[str, Any]]:

@@ -187,6 +187,8 @@ class Call:
             abandoned = False
         except Exception as error:
             abandoned = isinstance(error, DeadlinePassed)
+            if not listening:
+                watch.count_error(error)
             raise
         finally:
             watch.close(abandoned=abandoned)
@@ -204,9 +206,11 @@ class Call:
         return diagnose(error, from_model=from_model)
 
     def _check_not_refused(self, message: AIMessage) -> None:
-        """A chain that returns only its model's text has dropped the marks of a refusal."""
+        """A runnable that passes on its model's text may have dropped the marks of a refusal."""
         last = self.watches[-1].last_reply
-        check_not_refused(last if last and last.text == message.text else message)
+        check_not_refused(message)
+        if last and last is not message and (last.text in message.text if last.text else not message.text):
+            check_not_refused(last)
 
     def _wait_before_retry(self, error: Exception, fault: Fault) -> float | None:
         """None if there is to be no further try."""

@@ -15,7 +15,7 @@ from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.tracers.context import register_configure_hook
 
 from ..errors import TeamError
-from ..providers.replies import check_whole
+from ..providers.replies import billed_for, check_whole
 from ..usage import Usage, details_of, usage_of
 from .deadline import Deadline
 
@@ -101,6 +101,12 @@ class Watch(BaseCallbackHandler):
         self.last_reply_at = self.deadline.used()
         return usage
 
+    def count_error(self, error: BaseException) -> Usage:
+        usage = billed_for(error)
+        if usage.calls:
+            self.usages.append(usage)
+        return usage
+
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **event: Any) -> None:
         self.start(ModelCall.of(messages, event))
 
@@ -120,7 +126,7 @@ class Watch(BaseCallbackHandler):
         self.errors.append(error)
         if call := self._finish(run_id):
             so_far = _reply_in(event.get("response"))  # a stream that broke off, or was left, is billed up to there
-            self.end(call, None, self.count(call.messages, so_far) if so_far.text else Usage())
+            self.end(call, None, self.count(call.messages, so_far) if so_far.text else self.count_error(error))
 
     def start(self, call: ModelCall) -> None:
         self.begin(call)

@@ -1,8 +1,7 @@
 """Takes each model call to the gate: a chat model's before it is called, and any other from inside LangChain."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
 from contextvars import ContextVar
@@ -11,7 +10,7 @@ from threading import Lock
 from typing import Any
 from uuid import UUID
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from ..errors import TeamError
@@ -25,9 +24,8 @@ from ..runtime.effects import Plan, result_of
 from ..runtime.watch import Halt, ModelCall, Watch
 from ..usage import Usage, guess_tokens
 from .budget import Gate, Need, OutOfBudget, Ticket, WaitsFor
+from .loops import LoopCheck
 from .recordings import Exchanges
-
-LOOP = 20  # times that one tool call gives one result within a turn
 
 _enclosing: ContextVar[tuple[UUID, ...]] = ContextVar("topoplug_enclosing_calls", default=())
 
@@ -48,19 +46,20 @@ class GateWatch(Watch):
 
     Attributes:
         refused: The budget refused a call, so whatever the user's code went on to return is not its real reply.
-        looped: The user's code was stopped because it kept making one tool call and getting one result.
         lost: What is charged for the calls that were still open when it closed.
     """
 
-    def __init__(self, deadline: Deadline, gate: Gate, speaker: str, *, on_shared_threads: bool) -> None:
+    def __init__(
+        self, deadline: Deadline, gate: Gate, speaker: str, *, on_shared_threads: bool, loops: LoopCheck | None = None
+    ) -> None:
         """`on_shared_threads` says that its blocking calls may hold the event loop's few threads."""
         super().__init__(deadline)
         self.refused = False
-        self.looped = False
         self.lost = Usage()
         self.exchanges = Exchanges()
         self._gate = gate
         self._speaker = speaker
+        self._loops = loops
         self._blocking_waits_for: WaitsFor = "threads" if on_shared_threads else "all"
         self._tickets: dict[UUID, Ticket] = {}
         self._streaming: set[UUID] = set()
@@ -125,8 +124,7 @@ class GateWatch(Watch):
             self._gate.settle(ticket, usage)
 
     def _ask(self, call: ModelCall, waits_for: WaitsFor) -> Ticket:
-        if _is_looping(call.messages):
-            self.looped = True
+        if self._loops and self._loops.is_looping(call.messages, self.usage):
             raise Halt
         texts = [text for message in call.messages for text in _texts_of(message)]
         prompt = guess_tokens(*texts, str(call.parameters.get("tools") or ""))
@@ -150,20 +148,6 @@ class GateWatch(Watch):
             self._gate.settle(ticket, usage)
 
 
-def _is_looping(messages: Sequence[BaseMessage]) -> bool:
-    """`create_agent` allows thousands of steps, each dearer than the last, so one loop would take the whole budget."""
-    requests: dict[str | None, str] = {}
-    repeats: Counter[tuple[str, str]] = Counter()
-    for message in messages:
-        if isinstance(message, HumanMessage):
-            repeats.clear()
-        elif isinstance(message, AIMessage):
-            requests = {call["id"]: f"{call['name']} {call['args']}" for call in message.tool_calls}
-        elif isinstance(message, ToolMessage):
-            repeats[requests.get(message.tool_call_id, ""), message.text] += 1
-    return max(repeats.values(), default=0) >= LOOP
-
-
 def _texts_of(message: BaseMessage) -> list[str]:
     return [message.text, *(str(call["args"]) for call in getattr(message, "tool_calls", ()))]
 
@@ -184,6 +168,7 @@ class BudgetedCall(Call):
         config: RunnableConfig,
         gate: Gate,
         *,
+        loops: LoopCheck,
         may_cut: bool,
         threaded: bool,
     ) -> None:
@@ -191,6 +176,7 @@ class BudgetedCall(Call):
         self.wasted = Usage()
         self.limit_refused = False
         self._gate = gate
+        self._loops = loops
         self._threaded = threaded
         self._need = Need(
             speaker=request.speaker.role.name,
@@ -210,14 +196,16 @@ class BudgetedCall(Call):
         return (yield from (self._ask_model() if self.chat_models else self._run_runnable()))
 
     def _run_runnable(self) -> Plan[AIMessage]:
-        watch = GateWatch(self.new_deadline(), self._gate, self._need.speaker, on_shared_threads=not self._threaded)
+        watch = GateWatch(
+            self.new_deadline(), self._gate, self._need.speaker, on_shared_threads=not self._threaded, loops=self._loops
+        )
         try:
             message = yield from self.invoke(self.model, watch)
         except Exception as error:
+            if reason := self._loops.verdict(watch.usage, refused=watch.refused):
+                raise TeamError(f"it loops: {reason}") from None
             if watch.refused:
                 raise OutOfBudget from error
-            if watch.looped:
-                raise TeamError(f"it loops: one tool call gave it the same result {LOOP} times") from None
             raise
         finally:
             self.wasted += watch.lost

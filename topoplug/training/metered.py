@@ -1,6 +1,7 @@
 """The one door to the models in training and evaluation: each distinct call is admitted, paid and journalled once."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ from .admission import BudgetedCall
 from .budget import Gate, Need, OutOfBudget
 from .health import Health
 from .journal import Charge, Journal
+from .loops import LoopCheck
 from .odds import ASKING, odds_of
 from .recordings import Recording, text_hash
 from .slots import Slots
@@ -83,6 +85,7 @@ class MeteredCaller(Caller):
         self._flying: dict[str, asyncio.Task[Any]] = {}
         self._failed: dict[str, Paid] = {}  # not journalled, so that a resumed run tries them again
         self._refusing_limits: set[str] = set()
+        self._most_calls: Counter[str] = Counter()  # of each speaker, for one reply
 
     @property
     def paid(self) -> int:
@@ -204,6 +207,7 @@ class MeteredCaller(Caller):
                     self._slots.note(name, paid.usage.tokens)
         if isinstance(paid.result, Reply):
             self.health.call_succeeded(repr(name))
+            self._most_calls[name] = max(self._most_calls[name], paid.usage.calls)
         elif isinstance(paid.result, CallFailed):
             self.health.call_failed(repr(name), paid.result.cause, paid.result.fault, is_model=is_model)
             if paid.result.fault.is_lasting:
@@ -214,7 +218,10 @@ class MeteredCaller(Caller):
         name, tab = request.speaker.role.name, current_tab.get()
         model = self._for_this_call(request.speaker.model, key, odds)
         may_cut = name not in self._refusing_limits
-        call = BudgetedCall(self, request, model, config, self.gate, may_cut=may_cut, threaded=self._threaded)
+        loops = LoopCheck(self.budget, lambda: self._most_calls[name])
+        call = BudgetedCall(
+            self, request, model, config, self.gate, loops=loops, may_cut=may_cut, threaded=self._threaded
+        )
         flight = self.journal.take_off()
         try:
             reply = await aperform(call.run(), threaded=self._threaded)

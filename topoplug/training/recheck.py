@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from itertools import combinations
 from threading import Lock
 from typing import Any, NamedTuple, TypedDict
 
@@ -36,7 +37,6 @@ from .recordings import FAILED, SCORER, Recording, prompt_hash, text_hash
 from .scoring import Marker, ScorerFailed, current_consultant
 
 SECONDS_EACH = 5.0  # for one pass over the recordings of one runnable, or of the scorer
-MOST_RUNS = 32  # of one runnable in a pass
 PASSES = 3  # that must agree on a difference, or else the code is only random
 
 _next_reply: ContextVar[list[BaseMessage] | None] = ContextVar("topoplug_next_reply", default=None)
@@ -58,14 +58,14 @@ class _Playback(Watch):
     """Answers each model call from a recording, and stops the code at a call that it has no reply to.
 
     Attributes:
-        unknown_prompt: The first that the recording lacks.
+        unknown_prompts: Those that the recording lacks. Calls that are made at once give several.
         cut_short: It was stopped at a prompt that is known, so what it returns says nothing.
         paid: The cost of a call that went past the cache to the model, as one with `cache=False` does.
     """
 
     def __init__(self, recording: Recording, timeout: float) -> None:
         super().__init__(Deadline(timeout, Traffic()))
-        self.unknown_prompt: str | None = None
+        self.unknown_prompts: set[str] = set()
         self.cut_short = False
         self.paid = Usage()
         self._replies = {prompt: messages_from_dict(replies) for prompt, replies in recording.exchanges.items()}
@@ -73,7 +73,7 @@ class _Playback(Watch):
 
     def reply_to(self, prompt: str) -> BaseMessage:
         if prompt not in self._replies:
-            self.unknown_prompt = self.unknown_prompt or prompt
+            self.unknown_prompts.add(prompt)
         if self.abandoned or self.cut_short or not self._replies.get(prompt):
             self.cut_short = True
             raise Halt
@@ -88,11 +88,11 @@ class _Playback(Watch):
             self.paid += usage
             self.cut_short = True
 
-    def difference(self, recording: Recording, result: str | None) -> str | None:
-        """What the code did that the recording does not hold, if anything. No `result` is no evidence."""
-        if self.unknown_prompt or self.cut_short:
-            return self.unknown_prompt
-        return None if result == recording.result else result
+    def differences(self, recording: Recording, result: str | None) -> set[str]:
+        """What the code did that the recording does not hold. No `result` is no evidence."""
+        if self.unknown_prompts or self.cut_short:
+            return set(self.unknown_prompts)
+        return set() if result in (None, recording.result) else {str(result)}
 
 
 class _PlaybackCache(BaseCache):
@@ -149,34 +149,36 @@ class Recheck:
         self._caller.rehearsing = True
 
     def changes(self, speakers: Iterable[Speaker], marker: Marker) -> list[Change]:
-        players: dict[Change, tuple[Player, int | None]] = {
-            Change(speaker.role.name, speaker.key): (partial(self._play_runnable, speaker), MOST_RUNS)
-            for speaker in speakers
+        players: dict[Change, Player] = {
+            Change(speaker.role.name, speaker.key): partial(self._play_runnable, speaker) for speaker in speakers
         }
-        players[Change(SCORER, SCORER)] = partial(self._play_scorer, marker), None
-        return [who for who, (play, most) in players.items() if self._differs(who, play, most)]
+        players[Change(SCORER, SCORER)] = partial(self._play_scorer, marker)
+        return [who for who, play in players.items() if self._has_changed(who, play)]
 
-    def _differs(self, who: Change, play: Player, most: int | None) -> bool:
-        def difference(recording: Recording) -> tuple[str | None, bool]:
-            """Also whether that cost tokens."""
+    def _has_changed(self, who: Change, play: Player) -> bool:
+        def played(recording: Recording) -> tuple[set[str], bool]:
+            """The differences, and whether finding them cost tokens."""
             self._host.check()
             playback = _Playback(recording, self._caller.limits.timeout)
             with _playing_back():
                 result = play(recording, self._tasks[recording.task], playback)
             self._journal.keep_cost(who.speaker, playback.paid)
-            return playback.difference(recording, result), bool(playback.paid.calls)
+            return playback.differences(recording, result), bool(playback.paid.calls)
 
-        played: list[Recording] = []
-        found: list[str | None] = []
+        sample: list[Recording] = []
+        first_pass: list[set[str]] = []
         end = time.monotonic() + SECONDS_EACH
         for recording in self._journal.recordings(who.key):
             if recording.task in self._tasks:
-                differs, paid = difference(recording)
-                played.append(recording)
-                found.append(differs)
-                if paid or len(played) == most or time.monotonic() > end:
+                differences, paid = played(recording)
+                sample.append(recording)
+                first_pass.append(differences)
+                if paid or time.monotonic() > end:
                     break
-        return any(found) and all([difference(each)[0] for each in played] == found for _ in range(PASSES - 1))
+        if not any(first_pass):
+            return False
+        later_passes = [[played(recording)[0] for recording in sample] for _ in range(PASSES - 1)]
+        return _is_steady(list(zip(first_pass, *later_passes, strict=True)))
 
     def _play_runnable(self, speaker: Speaker, recording: Recording, task: Task, playback: _Playback) -> str | None:
         def play(_: _Result, config: RunnableConfig) -> Plan[_Result]:
@@ -205,3 +207,12 @@ class Recheck:
                 return FAILED if failure.fault.is_lasting else None
 
         return self._host.wait(play)
+
+
+def _is_steady(passes_by_recording: Sequence[Sequence[set[str]]]) -> bool:
+    """Random code matches a recording in some passes and not in others, or else never differs twice in the same way."""
+    differing = [passes for passes in passes_by_recording if any(passes)]
+    if not all(map(all, differing)):
+        return False
+    recurring = [passes for passes in differing if any(one & other for one, other in combinations(passes, 2))]
+    return 2 * len(recurring) >= len(differing)

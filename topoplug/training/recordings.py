@@ -14,11 +14,15 @@ SCORER = "scorer"
 FAILED = "failed"
 
 _TRANSPORT = re.compile("stream|retries|timeout|key|url")
-_MOMENTS = re.compile(
-    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d)?|\d\d:\d\d:\d\d|(?<=\d\d:\d\d):\d\d(?:\.\d+)?"
-    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+# These differ between two runs of the same code.
+_TIMES = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_TODAY = re.compile(
+    rf"\b(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|{_MONTH} {_DAY}\b|{_DAY} {_MONTH})"
+    r"|\d\d?:\d\d(?: ?[AP]M)?|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b"
 )
-"""Dates, times and UUIDs, which differ between two runs of the same code."""
 
 
 class Recording(Record):
@@ -34,7 +38,7 @@ class Recording(Record):
 
 
 def text_hash(text: str) -> str:
-    return digest(_MOMENTS.sub("", text))
+    return digest(_TIMES.sub("", text))
 
 
 def prompt_hash(call: ModelCall) -> str:
@@ -50,7 +54,10 @@ def prompt_hash(call: ModelCall) -> str:
 
 def _shape(message: BaseMessage) -> object:
     tools = [call["name"] for call in getattr(message, "tool_calls", ())]
-    return message.type, _MOMENTS.sub("", message.text), tools
+    text = _TIMES.sub("", message.text)
+    if message.type in ("system", "human"):  # where agents are told the date; in a tool's result a date is data
+        text = _TODAY.sub("", text)
+    return message.type, text, tools
 
 
 class Exchanges:

@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 
 from .budget import Gate
 
+FIRST_RUNS = 3  # of a runnable whose cost nothing hints at; more than one, in case that one never ends
+
 
 class Slots:
     """A runnable makes many model calls, so one starts only if the budget is likely to last until it ends.
@@ -47,8 +49,8 @@ class Slots:
     def _can_afford(self, runnable: str) -> bool:
         if self._gate.cap == math.inf or not self._running[runnable]:
             return True
-        if not self._finished[runnable]:  # nothing hints at its cost, so its first call is its only one
-            return False
+        if not self._finished[runnable]:
+            return self._running[runnable] < FIRST_RUNS
         likely = sum(self._mean(name) * count for name, count in self._running.items()) + self._mean(runnable)
         return likely <= self._gate.cap - self._gate.paid
 
