@@ -88,8 +88,9 @@ def test_what_earlier_releases_stored_still_opens(folder):
     assert all(designer.design(design.example) == design.topology for design in designer.result.designs)
 
 
-def test_an_earlier_releases_journal_still_opens(tmp_path):
-    shutil.copytree(STORED / "format-1" / "auto", tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+def test_an_earlier_releases_journal_still_opens(tmp_path, version):
+    shutil.copytree(STORED / version / "auto", tmp_path, dirs_exist_ok=True)
     tasks, outcomes = read_history(tmp_path)
     assert len(outcomes) == topoplug.load(tmp_path).result.rollouts
     assert {outcome.task for outcome in outcomes} == set(tasks)

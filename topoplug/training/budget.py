@@ -19,7 +19,8 @@ from .ledger import SHORT_REPLY
 SLACK = 0.02
 NEAR_THE_CAP = 65_536  # tokens left
 FIRST_REPLY = 32_768  # reserved for a reply that nothing hints at; a model's own limit above this is no hint either
-LONG_REPLY = 4096  # the least that is reserved for a reply with no limit
+LONG_REPLY = 4096  # the least that is reserved for a reply with no limit; half of it after `MANY_REPLIES`
+MANY_REPLIES = 16
 LOWEST_LIMIT = 256
 MORE_ROOM = 8  # times the limit at which a reply was cut
 NEARLY_CUT = 0.9  # of a limit
@@ -193,7 +194,9 @@ def _longest_likely(need: Need, seen: Seen) -> float:
         return need.exact
     if need.stated and need.stated <= FIRST_REPLY:
         return need.stated
-    return max(LONG_REPLY if seen.calls else FIRST_REPLY, 2 * seen.longest)
+    if not seen.calls:
+        return FIRST_REPLY
+    return max(LONG_REPLY if seen.calls < MANY_REPLIES else LONG_REPLY / 2, 2 * seen.longest)
 
 
 def _shortest_useful(need: Need, seen: Seen, cutting: bool) -> float:
