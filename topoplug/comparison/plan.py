@@ -15,7 +15,7 @@ from ..digests import digest
 from ..errors import InputError, unknown
 from ..plugin import Options
 from ..pricing import Prices, Quote
-from ..providers.settings import can_be_cut, model_fingerprint, stated_limit
+from ..providers.settings import model_fingerprint
 from ..records import Budget
 from ..repeats import unseen
 from ..runtime.speakers import Cast, Speaker
@@ -154,7 +154,7 @@ class Plan:
             f"choosing the best single agent: {seeds} × {self.budget:,}": seeds * self.budget,
             f"testing on {len(self.test):,} questions: {tests} × {self.test_budget:,}": tests * self.test_budget,
         }
-        uncut = self.current and not all(can_be_cut(speaker.model) for speaker in self.current_speakers())
+        uncut = self.current and not all(speaker.reply_limits.can_cut for speaker in self.current_speakers())
         return quote(budgets, self.cast(), self.prices, *(["the current graph"] if uncut else []))
 
 
@@ -207,7 +207,7 @@ def _allowance(setup: Setup, tasks: Sequence[Task]) -> int:
     speakers, heard = setup.cast.everyone, 0
     query = 0 if setup.marker.reader else SCORING
     for speaker in speakers:
-        reply = stated_limit(speaker.model) or USUAL_REPLY
+        reply = speaker.reply_limits.stated or USUAL_REPLY
         query += guess_tokens(speaker.prompt or "") + heard + reply
         heard += QUOTING + guess_tokens(speaker.role.description) + reply
     questions = sum(guess_tokens(*(turn.text for turn in task.messages)) for task in tasks)

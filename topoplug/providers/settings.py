@@ -1,6 +1,7 @@
 """The settings that providers name differently: reply limits, thinking budgets, retries, and what a model is called."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ..digests import digest
@@ -17,20 +18,28 @@ _SAMPLING = (
 )
 
 
-def stated_limit(model: Model) -> int | None:
-    """The longest reply that the model is set to give."""
-    return _largest([_stated_limit(inner) for inner in inside(model)])
+@dataclass(frozen=True)
+class ReplyLimits:
+    """How long a model's replies can be. Nothing is known of an opaque one.
 
+    Attributes:
+        stated: The longest reply that it is set to give.
+        possible: The longest that it is able to give, by its profile.
+        can_cut: We may send a limit. A model with a thinking budget refuses one below that, so it gets none.
+    """
 
-def possible_limit(model: Model) -> int | None:
-    """The longest reply that the model is able to give, by its profile."""
-    return _largest([(inner.model.profile or {}).get("max_output_tokens") for inner in inside(model)])
+    stated: int | None
+    possible: int | None
+    can_cut: bool
 
-
-def can_be_cut(model: Model) -> bool:
-    """Whether we may send a reply limit. A model with a thinking budget refuses one below it, so it gets none."""
-    models = inside(model)
-    return bool(models) and all(map(_can_be_cut, models))
+    @classmethod
+    def of(cls, model: Model) -> "ReplyLimits":
+        models = inside(model)
+        return cls(
+            stated=_largest([_stated_limit(inner) for inner in models]),
+            possible=_largest([(inner.model.profile or {}).get("max_output_tokens") for inner in models]),
+            can_cut=bool(models) and all(map(_can_be_cut, models)),
+        )
 
 
 def with_limit(model: Model, limit: int) -> Model:

@@ -100,7 +100,9 @@ class Nodes:
         if not heard:
             errors = "; ".join(said["error"] for said in self._said(state).values() if said["error"])
             raise NoAnswer(f"The team has no answer: {errors}")
-        if decision.rule != "judge":
+        if decision.rule == "last":
+            return self._answer(heard[decision.inputs[0]], state, config, decision.rule)
+        if decision.rule == "vote":
             return self._answer(self._vote(heard)[0], state, config, decision.rule)
         verdict = yield from self._hear(self._request(None, heard, state), state, config)
         if verdict["text"]:

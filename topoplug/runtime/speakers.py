@@ -18,7 +18,7 @@ from ..agent import Agent, Role, checked
 from ..digests import digest
 from ..errors import InputError, TeamError, unknown
 from ..models import DEFAULT_MODEL, Model, chat_model, identity
-from ..providers.settings import for_calling
+from ..providers.settings import ReplyLimits, for_calling
 from ..sandbox import NoSandbox, Sandbox
 from ..topology import Topology
 from ..wrappers import configured, inside, rebuilt
@@ -53,6 +53,10 @@ class Speaker:
 
     def model_for(self, config: RunnableConfig) -> Model:
         return rebuilt(configured(self.runnable, config), for_calling) if self.is_configurable else self.model
+
+    @cached_property
+    def reply_limits(self) -> ReplyLimits:
+        return ReplyLimits.of(self.model)
 
     @cached_property
     def inner_limiters(self) -> set[InMemoryRateLimiter]:

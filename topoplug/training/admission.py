@@ -17,7 +17,7 @@ from ..errors import TeamError
 from ..models import Model
 from ..providers.faults import Fault
 from ..providers.replies import ran_out_of_room
-from ..providers.settings import can_be_cut, limit_in, possible_limit, stated_limit, with_limit
+from ..providers.settings import limit_in, with_limit
 from ..runtime.calls import Call, Caller, Request
 from ..runtime.deadline import Deadline, DeadlinePassed
 from ..runtime.effects import Plan, result_of
@@ -178,12 +178,13 @@ class BudgetedCall(Call):
         self._gate = gate
         self._loops = loops
         self._threaded = threaded
+        limits = request.speaker.reply_limits
         self._need = Need(
             speaker=request.speaker.role.name,
             prompt=guess_tokens(*(message.text for message in request.messages)),
-            stated=stated_limit(model),
-            possible=possible_limit(model),
-            can_cut=may_cut and can_be_cut(model),
+            stated=limits.stated,
+            possible=limits.possible,
+            can_cut=may_cut and limits.can_cut,
         )
 
     @property

@@ -7,7 +7,6 @@ from typing import Unpack
 from ..agent import Agent
 from ..errors import InputError, unknown
 from ..pricing import Prices, Quote
-from ..providers.settings import can_be_cut
 from ..runtime.speakers import Cast
 from ..task import Task
 from .budget import SLACK
@@ -44,5 +43,5 @@ def quote(budgets: Mapping[str, int], cast: Cast, prices: Prices | None, *uncut:
         parts=parts,
         tokens=tokens,
         money=prices.most_for(tokens) if prices else None,
-        uncut=(*(speaker.role.name for speaker in cast.everyone if not can_be_cut(speaker.model)), *uncut),
+        uncut=(*(speaker.role.name for speaker in cast.everyone if not speaker.reply_limits.can_cut), *uncut),
     )
