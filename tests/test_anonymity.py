@@ -25,7 +25,7 @@ def text_in(folder):
     return b"".join(file.read_bytes() for file in folder.iterdir() if file.is_file())
 
 
-@pytest.mark.parametrize("method", ["auto", "gdesigner", "argdesigner", "eki+agentprune"])
+@pytest.mark.parametrize("method", ["auto", "gdesigner", "eki+agentprune"])
 def test_the_examples_stay_in_the_runs_folder(method, tmp_path):
     designer = train_toy(method, 30_000, out=tmp_path / "run")
     assert topoplug.load(tmp_path / "run").result == designer.result

@@ -1,4 +1,5 @@
 import asyncio
+import textwrap
 from concurrent.futures import Future
 
 import pytest
@@ -33,7 +34,7 @@ def answer(reply):
 async def test_the_last_block_is_run_and_later_agents_see_its_output(sandboxed):
     graph = team(SUM, CHAIN, reader=lambda messages: messages[-1].text)
     for state in (graph.invoke(QUESTION), await graph.ainvoke(QUESTION)):
-        assert SUM + RESULT in state["messages"][-1].text
+        assert textwrap.indent(SUM + RESULT, "    ", lambda line: True) in state["messages"][-1].text
 
 
 def test_a_stream_carries_the_whole_answer_once(sandboxed):

@@ -1,6 +1,7 @@
 """What a reply with the status 200 may still turn out to be: broken, refused, cut short, or a request for a tool."""
 
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 from langchain_core.exceptions import ModelAPIError, ModelRefusalError
@@ -49,10 +50,14 @@ def without_tool_requests(message: AIMessage) -> AIMessage:
 
 def billed_for(error: BaseException) -> Usage:
     """The cost of a reply that OpenAI's client received and then raised on: cut or invalid structured output."""
-    with suppress(Exception):
-        completion = getattr(error, "completion", None)
-        usage = completion.usage.model_dump() if completion else vars(error)["response"].json()["usage"]
-        return Usage(usage["prompt_tokens"], usage["completion_tokens"], calls=1)
+    completion = getattr(error, "completion", None)
+    response: Any = getattr(error, "response", None)
+    with suppress(Exception):  # the body is whatever the server sent
+        if completion:
+            return Usage(completion.usage.prompt_tokens, completion.usage.completion_tokens, calls=1)
+        if response.status_code == HTTPStatus.OK:
+            usage = response.json()["usage"]
+            return Usage(usage["prompt_tokens"], usage["completion_tokens"], calls=1)
     return Usage()
 
 
